@@ -1,0 +1,1 @@
+"""bpfast beside its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,43 @@
+"""Runs benchmark suites, prints their tables, and saves them with a chart."""
+
+import argparse
+import secrets
+from pathlib import Path
+
+from benchmarks import report, timing, training
+
+SUITES = {
+    "training": training.headline,
+    "random": training.random_shapes,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks",
+        description=__doc__,
+        epilog="\n".join(f"{name:12} {suite.__doc__}" for name, suite in SUITES.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("suites", nargs="*", default="training", choices=[*SUITES, "all"])
+    parser.add_argument("--data", type=Path, help="the folder of real data; else synthetic rows")
+    parser.add_argument("--precision", nargs="+", default=["float32", "float64"])
+    parser.add_argument("--peers", nargs="+", default=[*training.PEERS], choices=training.PEERS)
+    parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6), help="of the shapes")
+    parser.add_argument("--count", type=int, default=10, help="how many random shapes")
+    parser.add_argument("--output", type=Path, default=Path(__file__).parent / "results")
+    options = parser.parse_args()
+    chosen = [options.suites] if isinstance(options.suites, str) else options.suites
+    machine = timing.machine()
+    print(machine)
+    for name in SUITES if "all" in chosen else chosen:
+        tables = []
+        for table in SUITES[name](options):
+            print(f"\n{table}", flush=True)
+            tables.append(table)
+        report.save(tables, machine, options.output / name)
+        print(f"Saved as {options.output / name}.*")
+
+
+if __name__ == "__main__":
+    main()

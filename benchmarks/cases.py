@@ -1,0 +1,95 @@
+"""What is trained."""
+
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from benchmarks import datasets
+
+ALPHA = 1e-4
+
+
+class Case(NamedTuple):
+    """A network and its training. With one output it is a regressor, and else a classifier."""
+
+    sizes: tuple[int, ...]
+    batch: int
+    rows: int  # a multiple of the batch, so that every library takes the same steps
+    epochs: int
+    data: str = "synthetic"
+    activation: str = "relu"
+    solver: str = "adam"  # "sgd" has Nesterov momentum; "online" is plain SGD with no penalty
+
+    @property
+    def name(self) -> str:
+        extras = [x for x in (self.activation, self.solver) if x not in ("relu", "adam", "online")]
+        return ", ".join(["-".join(map(str, self.sizes)), str(self.batch), *extras])
+
+    @property
+    def steps(self) -> int:
+        return self.epochs * self.rows // self.batch
+
+    @property
+    def operations(self) -> int:
+        """The floating-point operations of a step's three products."""
+        first, *rest = (m * n for m, n in pairwise(self.sizes))
+        return 2 * self.batch * (2 * first + 3 * sum(rest))
+
+    def load(self, folder: Path | None, precision: str) -> tuple[str, np.ndarray, np.ndarray]:
+        name, (X, y) = datasets.load(self.data, folder, self.rows, self.sizes[0], self.sizes[-1])
+        dtype = np.float64 if precision == "float64" else np.float32
+        return name, X.astype(dtype), y.astype(dtype) if self.sizes[-1] == 1 else y
+
+    def estimator(self, library: Any, **extra: Any) -> Any:
+        """The case as an MLP of bpfast or of `sklearn.neural_network`."""
+        kind = library.MLPRegressor if self.sizes[-1] == 1 else library.MLPClassifier
+        settings = {
+            "hidden_layer_sizes": self.sizes[1:-1],
+            "activation": self.activation,
+            "solver": self.solver,
+            "alpha": ALPHA,
+            "batch_size": self.batch,
+            "max_iter": self.epochs,
+            "n_iter_no_change": np.inf,
+            "random_state": 0,
+        }
+        return kind(**settings | extra)
+
+
+HEADLINE = (
+    Case((4, 10, 3), 150, 150, 2000, "iris"),
+    Case((8, 64, 64, 3), 32, 19_200, 10),
+    Case((16, 100, 26), 200, 20_000, 30, "letter"),
+    Case((64, 100, 10), 200, 1600, 300, "digits"),
+    Case((784, 256, 128, 10), 32, 60_000, 1, "mnist"),
+    Case((784, 100, 10), 200, 60_000, 4, "mnist"),
+    Case((54, 256, 256, 256, 7), 256, 25_600, 5),
+    Case((784, 1024, 1024, 10), 256, 59_904, 1, "mnist"),
+)
+
+
+def draw(seed: int, count: int) -> list[Case]:
+    """Cases of random shape, activation, solver and batch size, each of about the same length."""
+    random = np.random.default_rng(seed)
+
+    def size(low: int, high: int) -> int:
+        return round(np.exp(random.uniform(np.log(low), np.log(high))))
+
+    cases = []
+    for _ in range(count):
+        outputs = 1 if random.random() < 0.3 else size(3, 50)
+        hidden = (size(8, 600) for _ in range(random.integers(1, 4)))
+        case = Case(
+            sizes=(size(3, 800), *hidden, outputs),
+            batch=size(8, 4000),
+            rows=0,
+            epochs=0,
+            activation=str(random.choice(["relu", "relu", "tanh", "logistic"])),
+            solver=str(random.choice(["adam", "sgd"])),
+        )
+        steps = int(np.clip(3e10 / case.operations, 20, 4000))
+        per_epoch = int(np.clip(20_000 // case.batch, 2, steps))
+        cases.append(case._replace(rows=per_epoch * case.batch, epochs=steps // per_epoch))
+    return cases

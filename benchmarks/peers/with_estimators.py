@@ -1,0 +1,20 @@
+"""bpfast and scikit-learn, each timed over a whole `fit`."""
+
+from pathlib import Path
+
+from benchmarks.cases import Case
+from benchmarks.timing import best_of
+
+
+def train_bpfast(case: Case, folder: Path | None, precision: str) -> tuple[float, float]:
+    import bpfast
+
+    _, X, y = case.load(folder, precision)
+    return best_of(lambda: case.estimator(bpfast, precision=precision).fit(X, y).loss_)
+
+
+def train_sklearn(case: Case, folder: Path | None, precision: str) -> tuple[float, float]:
+    from sklearn import neural_network
+
+    _, X, y = case.load(folder, precision)
+    return best_of(lambda: float(case.estimator(neural_network).fit(X, y).loss_), 2)

@@ -1,0 +1,88 @@
+"""Clocks, fresh processes, and the processor's peak."""
+
+import os
+import platform
+import time
+import warnings
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing import get_context
+from typing import Any, TypeVar
+
+import numpy as np
+from joblib import cpu_count
+
+Result = TypeVar("Result")
+REPEATS = 3
+
+
+def best_of(work: Callable[[], Result], repeats: int = REPEATS) -> tuple[float, Result]:
+    """The shortest time of several calls, in seconds, and the last call's result."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        result = work()
+        times.append(time.perf_counter() - start)
+    return min(times), result
+
+
+def per_call(work: Callable[[], Any], seconds: float = 0.1) -> float:
+    """The time of one short call, from the best of several loops."""
+    count = max(1, int(seconds / best_of(work)[0]))
+
+    def loop() -> None:
+        for _ in range(count):
+            work()
+
+    return best_of(loop, 5)[0] / count
+
+
+def _enter(cores: int | None) -> None:
+    warnings.simplefilter("ignore")
+    if cores is not None and hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+
+
+def isolated(work: Callable[..., Result], *arguments: Any, cores: int | None = None) -> Result:
+    """Call `work` in a new process, on all cores or on so many."""
+    before = dict(os.environ)
+    # A BLAS that is held to an older processor's kernels is not at its best.
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(name, None)
+    if cores is not None:
+        os.environ["OMP_NUM_THREADS"] = str(cores)
+    try:
+        with ProcessPoolExecutor(1, get_context("spawn"), _enter, (cores,)) as pool:
+            return pool.submit(work, *arguments).result()
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
+
+
+def at_its_best(work: Callable[..., Any], *arguments: Any) -> Any:
+    """A peer's result on all cores or on one, whichever is less. Results start with a time."""
+    return min(isolated(work, *arguments, cores=cores) for cores in (None, 1))
+
+
+def peak(precision: str) -> float:
+    """Floating-point operations a second, with every core running nothing but fmas."""
+    from bpfast import engine
+
+    burn, cores = engine.kernels(np.dtype(precision)).burn, cpu_count()
+    with ThreadPoolExecutor(cores) as pool:
+        seconds, results = best_of(lambda: list(pool.map(burn, [100_000_000] * cores)), 5)
+    return sum(operations for operations, _ in results) / seconds
+
+
+def machine() -> dict[str, Any]:
+    from cpuinfo import get_cpu_info
+
+    from bpfast import engine
+
+    cpu = get_cpu_info()
+    return {
+        "processor": f"{cpu.get('brand_raw')} (family {cpu.get('family')}, model {cpu.get('model')})",
+        "cores": cpu_count(),
+        "target": engine.target(),
+        "python": platform.python_version(),
+    }

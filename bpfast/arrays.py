@@ -1,0 +1,148 @@
+"""From data as people hold it to sources that the kernels can read, copying only when needed."""
+
+import copy
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bpfast import engine
+from bpfast.engine import source as sources
+from bpfast.engine.source import READABLE_DTYPES, Source
+
+Array = NDArray[Any]
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
+# Values in each piece of a table that is examined with NumPy: bounds the temporaries.
+_PIECE = 1 << 18
+
+
+def is_sparse(values: object) -> bool:
+    # Whoever holds a sparse matrix has imported SciPy already.
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and bool(sparse.issparse(values))
+
+
+def as_numbers(values: Any, name: str) -> Array:
+    """`values` as an aligned array of a dtype that the kernels read."""
+    if type(values) is np.ndarray and values.dtype in READABLE_DTYPES and values.flags.aligned:
+        return values
+    if np.ma.is_masked(values):
+        raise ValueError(f"{name} has masked values. Fill them or drop their rows first.")
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind not in "biufO":
+            raise TypeError(f"its dtype is {array.dtype}")
+        if array.dtype.kind == "b":
+            return array.view(np.uint8)
+        dtype = array.dtype.newbyteorder("=")
+        with np.errstate(over="ignore"):
+            return np.require(array, dtype if dtype in READABLE_DTYPES else FLOAT64, "A")
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(
+            f"{name} must be a rectangular array of real numbers with none missing, but: {error}"
+        ) from error
+
+
+def as_csr(matrix: Any, name: str) -> Any:
+    """A sparse matrix of any format as compressed rows. The matrix itself is left alone."""
+    if matrix.ndim != 2:
+        raise ValueError(f"{name} must have 2 dimensions, but it has {matrix.ndim}.")
+    # SciPy's conversions trust the indices. Those of compressed rows are checked in the engine.
+    if matrix.format in ("csc", "bsr"):
+        matrix = copy.copy(matrix)
+        matrix.check_format()
+    elif matrix.format == "coo":
+        matrix = type(matrix)((matrix.data, matrix.coords), shape=matrix.shape)
+    return matrix.tocsr()
+
+
+def as_table(values: Any, name: str, *, column: bool = False) -> Any:
+    """A readable two-dimensional array or CSR matrix. With `column`, a vector is one column."""
+    table = as_csr(values, name) if is_sparse(values) else as_numbers(values, name)
+    if column and table.ndim == 1:
+        table = table[:, None]
+    if table.ndim != 2:
+        raise ValueError(
+            f"{name} must have 2 dimensions, (rows, columns), but its shape is {table.shape}. "
+            f"Write a single row as [row]."
+        )
+    if 0 in table.shape:
+        raise ValueError(f"{name} is empty: its shape is {table.shape}.")
+    return table
+
+
+def as_source(table: Any, name: str) -> Source:
+    """A result of `as_table`, described for the kernels."""
+    if isinstance(table, np.ndarray):
+        return sources.dense(table)
+    narrow = table.indices.dtype == table.indptr.dtype == np.int32
+    indices, indptr = (
+        np.require(array, np.int32 if narrow else np.int64, "CA")
+        for array in (table.indices, table.indptr)
+    )
+    source = sources.sparse(as_numbers(table.data, name), indices, indptr, table.shape[1])
+    if source.shape != table.shape:
+        raise ValueError(f"{name} is corrupt: its indptr does not fit its shape, {table.shape}.")
+    return source
+
+
+def pieces(table: Any) -> Iterator[Any]:
+    """A table's rows, in pieces of bounded size."""
+    rows = table.shape[0] if is_sparse(table) else max(1, _PIECE // table.shape[1])
+    return (table[start : start + rows] for start in range(0, table.shape[0], rows))
+
+
+def refuse_non_finite(table: Any, name: str, dtype: np.dtype) -> None:
+    """Raise a `ValueError` that names the first value which is not finite in `dtype`, if any."""
+    first_row = 0
+    for piece in pieces(table):
+        entries = piece.tocoo() if is_sparse(piece) else None
+        values = piece if entries is None else entries.data
+        with np.errstate(over="ignore"):
+            places = np.argwhere(~np.isfinite(values.astype(dtype)))
+        if len(places):
+            place = tuple(places[0])
+            row, column = place if entries is None else (entries.row[place], entries.col[place])
+            value = values[place]
+            what = "NaN" if np.isnan(value) else "infinity"
+            if np.isfinite(value):
+                what = f"{value:g}, which overflows to infinity in {dtype},"
+            raise ValueError(
+                f"Input {name} contains {what} in row {first_row + row}, column {column}."
+            )
+        first_row += piece.shape[0]
+
+
+def finite_source(table: Any, name: str, dtype: np.dtype) -> Source:
+    """As `as_source`, after checking that every value is finite in `dtype`."""
+    source = as_source(table, name)
+    if not engine.kernels(dtype).is_finite(source):
+        refuse_non_finite(table, name, dtype)
+    return source
+
+
+def as_sample_weight(values: Any, rows: int, name: str = "sample_weight") -> Array | None:
+    """One finite, non-negative float64 for each row. A single number stands for all."""
+    if values is None:
+        return None
+    weights = as_numbers(values, name)
+    if weights.shape not in ((), (rows,)):
+        raise ValueError(f"{name} has shape {weights.shape}, but there are {rows} rows.")
+    weights = np.ascontiguousarray(weights if weights.ndim else np.full(rows, weights), FLOAT64)
+    with np.errstate(over="ignore", invalid="ignore"):
+        total = weights.sum()
+    if not np.isfinite(total):
+        refuse_non_finite(weights[:, None], name, FLOAT64)
+        raise ValueError(f"The sum of {name} overflows. Scale the weights down.")
+    if weights.min() < 0:
+        raise ValueError(f"{name} must not be negative, but it holds {weights.min():g}.")
+    return weights
+
+
+def mean_weight(total: float, rows: int) -> float:
+    if total == 0:
+        raise ValueError("Sample weights must contain at least one number that is not zero.")
+    return total / rows

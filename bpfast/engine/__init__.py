@@ -1,0 +1,58 @@
+"""Picks the compiled kernels for this processor and a precision."""
+
+import os
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, NamedTuple, cast
+
+import numpy as np
+
+from bpfast.engine.cpu import supported_targets
+
+if TYPE_CHECKING:
+    from bpfast.engine.interface import Kernels
+
+TARGETS = ("baseline", "avx2", "avx512")
+
+
+class Plan(NamedTuple):
+    """Everything that decides a training workspace's layout."""
+
+    layer_sizes: tuple[int, ...]
+    activations: tuple[str, ...]
+    rule: str
+    batch_size: int
+    threads: int = 1
+    sparse: bool = False
+    stored: int = 0  # the most values in a block of sparse rows
+    sparsity: bool = False
+
+
+def built_targets() -> list[str]:
+    """The instruction sets that this installation has kernels for, slowest first."""
+    return [name for name in TARGETS if find_spec(f"{__name__}.{name}_float64")]
+
+
+def usable_targets() -> list[str]:
+    """Those of `built_targets` that this processor can run."""
+    return [name for name in built_targets() if name in supported_targets()]
+
+
+@cache
+def target() -> str:
+    """The instruction set in use: the one that `BPFAST_TARGET` names, or else the fastest."""
+    usable = usable_targets()
+    chosen = os.environ.get("BPFAST_TARGET") or usable[-1]
+    if chosen not in usable:
+        reason = "this processor lacks it" if chosen in TARGETS else "there is no such target"
+        raise RuntimeError(
+            f"BPFAST_TARGET is {chosen!r}, but {reason}. Unset it, or choose one of {usable}."
+        )
+    return chosen
+
+
+@cache
+def kernels(dtype: np.dtype) -> "Kernels":
+    """The compiled module for float32 or float64."""
+    return cast("Kernels", import_module(f"{__name__}.{target()}_{dtype.name}"))

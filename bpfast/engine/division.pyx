@@ -1,0 +1,79 @@
+# Which thread does which part of a step.
+#
+# A block's rows fall into shards, fixed by their number alone. Every sum across rows either runs
+# through the whole block in order, or adds up its shards in order. All else that is decided here
+# moves work between threads without changing a bit of the result.
+
+from bpfast.engine.team cimport Member
+
+cdef enum:
+    MOST_SHARDS = 16
+    # Each shard stores a partial gradient, which takes about this many rows to pay for.
+    SHARD_ROWS = 48
+    # Multiply-adds, in vectors, that a thread's part of a product needs to pay for a barrier.
+    SHARED_WORK = 12000
+
+
+cdef struct Duty:
+    # One thread's part of one layer.
+    bint shared              # cut by units, between barriers, instead of by each thread's own rows
+    Patch forward
+    Patch backward           # of the error signals of the layer below
+    Patch weights
+    Patch biases
+
+
+cdef inline Py_ssize_t count_shards(Py_ssize_t rows) noexcept nogil:
+    cdef Py_ssize_t shards = 1 if rows < 4 * FEW_ROWS else 2
+    while shards < MOST_SHARDS and 2 * shards * SHARD_ROWS <= rows:
+        shards *= 2
+    return shards
+
+
+cdef inline Span shard_rows(Py_ssize_t rows, Py_ssize_t shard, Py_ssize_t shards) noexcept nogil:
+    return part_of(rows, 2, shard, shards)
+
+
+cdef inline bint is_sharded(Py_ssize_t fan_in, Py_ssize_t fan_out, Py_ssize_t rows) noexcept nogil:
+    # Whether the partial gradients are less to pass between cores than the rows that make them.
+    cdef Py_ssize_t shards = count_shards(rows)
+    return shards > 1 and shards * fan_in * fan_out <= rows * (fan_in + fan_out)
+
+
+cdef Patch patch_for(int index, int count, Py_ssize_t rows, Py_ssize_t row_unit,
+                     Py_ssize_t columns, Py_ssize_t column_unit, bint by_columns) noexcept nogil:
+    # A cell of a grid of threads, with as many groups of columns as come out nearly even.
+    cdef Py_ssize_t groups = count if by_columns else 1
+    while groups > 1 and rows >= FEW_ROWS and (
+            count % groups or 7 * groups * part_of(columns, column_unit, 0, groups).end > 8 * columns):
+        groups -= 1
+    return Patch(part_of(rows, row_unit, index // groups, count // groups),
+                 part_of(columns, column_unit, index % groups, groups))
+
+
+cdef Patch product_patch(Product product, bint shared, Span own, const Member* me) noexcept nogil:
+    if not shared:
+        return Patch(own, Span(0, product.c.width))
+    return patch_for(me.index, me.count, product.c.height, 2, product.c.width,
+                     column_unit(&product), True)
+
+
+cdef Duty duty_for(const Layer* layer, int number, Span own,
+                   const Member* me) noexcept nogil:
+    # Cutting by units leaves each weight in one core's cache, and moves the rows instead.
+    cdef const Layer* below = layer - 1
+    cdef const Panels* weights = &layer.weights
+    cdef Py_ssize_t rows = layer.y.height, fan_out = layer.y.width
+    cdef double work = <double>max(rows, 2 * FEW_ROWS) * weights.height * padded(weights.width)
+    cdef Duty duty
+    duty.shared = (me.count > 1 and work >= <double>SHARED_WORK * LANES * me.count
+                   and (fan_out >= rows or count_shards(rows) % me.count != 0))
+    duty.forward = product_patch(forward_product(layer, IDENTITY), duty.shared, own, me)
+    duty.backward = duty.forward
+    if number > 1:
+        duty.backward = product_patch(backward_product(below, NULL), duty.shared, own, me)
+    duty.weights = patch_for(me.index, me.count, weights.height, CHUNK, weights.width,
+                             weights.panel, below.y.extents == NULL
+                             and (duty.shared != layer.transposed))
+    duty.biases = patch_for(me.count - 1 - me.index, me.count, 1, 1, fan_out, weights.panel, True)
+    return duty

@@ -1,0 +1,17 @@
+# One compiled module. setup.py builds it for each instruction set and precision.
+
+include "layout.pyx"
+include "elementary.pyx"
+include "activations.pyx"
+include "tile.pyx"
+include "packing.pyx"
+include "product.pyx"
+include "gather.pyx"
+include "forward.pyx"
+include "error_signals.pyx"
+include "update.pyx"
+include "division.pyx"
+include "epoch.pyx"
+include "workspace.pyx"
+include "predict.pyx"
+include "probes.pyx"

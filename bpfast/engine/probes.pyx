@@ -1,0 +1,43 @@
+# Ways in for the tests and the benchmarks, to what training and prediction do not show.
+
+from bpfast.engine.simd cimport (
+    LANES,
+    first_lane,
+    fma,
+    load_first,
+    real,
+    splat,
+    store_first,
+    vec,
+)
+
+
+def apply_elementary(str name, real[::1] values not None):
+    """Replace each value by its "exp", "expm1", "tanh", "log" or "log1p"."""
+    cdef int which = ["exp", "expm1", "tanh", "log", "log1p"].index(name), count
+    cdef Py_ssize_t at
+    cdef vec x
+    for at from 0 <= at < values.shape[0] by LANES:
+        count = lanes_left(values.shape[0], at)
+        x = load_first(&values[at], count)
+        x = (exp(x) if which == 0 else expm1(x) if which == 1 else tanh(x) if which == 2
+             else log(x) if which == 3 else log1p(x))
+        store_first(&values[at], x, count)
+
+
+def burn(Py_ssize_t rounds, real factor=0.5):
+    """Twelve chains of fmas in registers, without the GIL. Returns the operations done."""
+    cdef vec[12] sums
+    cdef vec total = splat(0), scalar = splat(factor)
+    cdef Py_ssize_t _
+    cdef int i
+    with nogil:
+        for i in range(12):
+            sums[i] = splat(i)
+        for _ in range(rounds):
+            for i in range(12):
+                sums[i] = fma(sums[i], scalar, scalar)
+        for i in range(12):
+            total += sums[i]
+    # The total is returned too, or the compiler would drop the loop.
+    return 2 * LANES * 12 * rounds, first_lane(total)

@@ -1,0 +1,154 @@
+# Rows times a weight matrix or its transpose: cache blocking and packing around the tile.
+
+from bpfast.engine.simd cimport (
+    LANES,
+    fma,
+    load,
+    real,
+    splat,
+    store,
+    vec,
+    zip_high,
+    zip_low,
+)
+
+cdef enum:
+    # Rows of B in a block. With as many columns of A, it has to fit the second cache.
+    DEPTH = 512
+    # What `multiply` needs of a thread's scratch, in reals.
+    PACKED_PANEL = DEPTH * TILE_VECTORS * LANES
+
+
+cdef struct Product:
+    # c = finish(start + a @ b), or a @ b.T where `transposed`
+    const Rows* a
+    const Panels* b
+    bint transposed
+    const real* start        # one row, or NULL for zeros
+    const Rows* c
+    int finish
+    const real* gate
+
+
+cdef inline Py_ssize_t column_unit(const Product* p) noexcept nogil:
+    # A patch's columns must be cut at multiples of this.
+    return TILE_VECTORS * LANES if p.transposed else p.b.panel
+
+
+cdef inline void add_dots(vec* sums, const real* x, const real* rows, Py_ssize_t stride,
+                          int count, Py_ssize_t width) noexcept nogil:
+    # sums[i] += x * rows[i], lane by lane. Past `count`, the last row repeats.
+    cdef Py_ssize_t column
+    cdef const real* row
+    cdef int i
+    for column from 0 <= column < width by LANES:
+        row = rows + column
+        for i in range(LANES):
+            sums[i] = fma(load(x + column), load(row), sums[i])
+            row += stride if i + 1 < count else 0
+
+
+cdef inline vec sum_each(vec* sums) noexcept nogil:
+    # Lane i of the result is the sum across sums[i].
+    cdef int i, half = LANES // 2
+    while half:
+        for i in range(half):
+            sums[i] = zip_low(sums[i], sums[i + half]) + zip_high(sums[i], sums[i + half])
+        half //= 2
+    return sums[0]
+
+
+cdef inline vec dots(const Product* p, Py_ssize_t row, Py_ssize_t column, int count,
+                     bint down) noexcept nogil:
+    # `count` elements of a @ b.T from (row, column), going down or across.
+    cdef vec[LANES] sums
+    cdef Py_ssize_t k, width
+    cdef const real* a
+    cdef const real* b
+    cdef int i
+    for i in range(LANES):
+        sums[i] = splat(0)
+    for k from 0 <= k < p.b.width by p.b.panel:
+        width = panel_width(p.b, k)
+        a, b = row_of(p.a, row) + k, panel_at(p.b, k) + column * width
+        if down:
+            add_dots(sums, b, a, p.a.stride, count, width)
+        else:
+            add_dots(sums, a, b, width, count, width)
+    return sum_each(sums)
+
+
+cdef inline void finish_dots(const Product* p, Py_ssize_t row, Py_ssize_t column,
+                             vec total) noexcept nogil:
+    cdef Py_ssize_t at = row * p.c.stride + column
+    if p.start != NULL:
+        total += load(p.start + column)
+    total = within(p.c.width, column, total, 0)
+    store(p.c.data + at, finished(p.finish, total, p.gate + at if p.finish == GATE else NULL))
+
+
+cdef void multiply_few_rows(const Product* p, Patch patch) noexcept nogil:
+    cdef Py_ssize_t row, column
+    for column from patch.columns.begin <= column < patch.columns.end by LANES:
+        for row in range(patch.rows.begin, patch.rows.end):
+            finish_dots(p, row, column,
+                        dots(p, row, column, lanes_left(p.c.width, column), False))
+
+
+cdef void multiply_few_columns(const Product* p, Span rows) noexcept nogil:
+    cdef vec[LANES] square
+    cdef real[LANES * LANES] columns
+    cdef Py_ssize_t row, column
+    cdef int i, count
+    for row from rows.begin <= row < rows.end by LANES:
+        count = lanes_left(rows.end, row)
+        for column in range(p.c.width):
+            if count == LANES:
+                store(columns + column * LANES, dots(p, row, column, LANES, True))
+            else:
+                store(columns + column * LANES, dots(p, row, column, count, True))
+        for i in range(LANES):
+            square[i] = load(columns + i * LANES) if i < p.c.width else splat(0)
+        transpose_square(square)
+        for i in range(count):
+            finish_dots(p, row + i, 0, square[i])
+
+
+cdef void multiply(const Product* p, Patch patch, real* scratch) noexcept nogil:
+    # Which way is taken depends on the shapes of the operands, never on the patch.
+    cdef bint few_rows = p.a.height < FEW_ROWS, sparse = p.a.extents != NULL
+    if patch.rows.begin >= patch.rows.end or patch.columns.begin >= patch.columns.end:
+        return
+    if p.transposed and few_rows:
+        multiply_few_rows(p, patch)
+        return
+    if p.transposed and 2 * p.c.width <= LANES:
+        multiply_few_columns(p, patch.rows)
+        return
+
+    cdef bint packs = p.transposed or (p.b.plain and not few_rows and not sparse)
+    cdef Py_ssize_t panel = column_unit(p), depth = p.a.width if sparse else DEPTH
+    cdef Py_ssize_t k, column, end
+    cdef Strip s
+    s.a_row, s.a_step, s.extents, s.index = p.a.stride, 1, p.a.extents, p.a.index
+    s.c_stride = p.c.stride
+    for k from 0 <= k < p.a.width by depth:
+        s.a, s.depth = p.a.data + k, min(depth, p.a.width - k)
+        s.finish = p.finish if k + s.depth == p.a.width else STORE
+        for column from patch.columns.begin <= column < patch.columns.end by panel:
+            end = min(column + panel, p.c.width)
+            s.width = s.b_stride = padded(end - column)
+            if packs:
+                pack(p.b, p.transposed, Patch(Span(k, k + s.depth), Span(column, end)), scratch)
+                s.b = scratch
+            else:
+                if p.b.plain:
+                    s.width, s.b_stride = end - column, p.b.width
+                s.b = panel_at(p.b, column) + k * s.b_stride
+            s.c = p.c.data + column
+            s.gate = p.gate + column if p.finish == GATE else NULL
+            if k > 0:
+                s.start, s.start_stride = s.c, s.c_stride
+            else:
+                s.start, s.start_stride = p.start + column if p.start != NULL else ZEROS, 0
+            multiply_strip(&s, patch.rows)

@@ -1,0 +1,201 @@
+/* Vector primitives: the only place that knows an instruction set.
+ *
+ * The build defines BPFAST_BITS (32 or 64) and BPFAST_BYTES (16, 32 or 64). `vec` is a GCC
+ * and Clang vector, so + - * / work on it. What has no operator comes from an intrinsic where
+ * the compiler's flags allow one, and otherwise from a portable stand-in of the same width.
+ */
+#ifndef BPFAST_SIMD_H
+#define BPFAST_SIMD_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* Atomics, all sequentially consistent. */
+#define atomic_get(p) __atomic_load_n(p, __ATOMIC_SEQ_CST)
+#define atomic_swap(p, value) __atomic_exchange_n(p, value, __ATOMIC_SEQ_CST)
+#define atomic_add(p, value) __atomic_fetch_add(p, value, __ATOMIC_SEQ_CST)
+#define prefetch(p) __builtin_prefetch(p, 0, 3)
+#define prefetch_far(p) __builtin_prefetch(p, 0, 2)
+
+#if defined(__x86_64__)
+#define relax() __builtin_ia32_pause()
+#define get_float_mode() __builtin_ia32_stmxcsr()
+#define set_float_mode(mode) __builtin_ia32_ldmxcsr(mode)
+#define FLUSH_DENORMALS 0x8040 /* MXCSR's FTZ and DAZ */
+/* These also check that the operating system saves the registers. */
+#define has_avx2() (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+#define has_avx512() (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq"))
+#elif defined(__aarch64__)
+#define relax() __asm__ volatile("isb")
+#define get_float_mode() ({ uint64_t m; __asm__ volatile("mrs %0, fpcr" : "=r"(m)); m; })
+#define set_float_mode(mode) __asm__ volatile("msr fpcr, %0" : : "r"((uint64_t)(mode)))
+#define FLUSH_DENORMALS (1 << 24) /* FPCR's FZ */
+#define has_avx2() 0
+#define has_avx512() 0
+#else
+#error "bpfast needs an x86-64 or AArch64 processor."
+#endif
+
+#ifdef BPFAST_BITS
+
+/* In the kernels, `cdef inline` is an order: constant sizes keep a tile in registers. */
+#undef CYTHON_INLINE
+#define CYTHON_INLINE inline __attribute__((always_inline))
+#define PRIMITIVE static CYTHON_INLINE
+
+#if BPFAST_BITS == 32
+typedef float real;
+typedef int32_t lane_bits;
+#define BY_PRECISION(single, twice) single
+#else
+typedef double real;
+typedef int64_t lane_bits;
+#define BY_PRECISION(single, twice) twice
+#endif
+#define MANTISSA_BITS BY_PRECISION(23, 52)
+#define EXPONENT_BIAS BY_PRECISION(127, 1023)
+#define LANES (BPFAST_BYTES * 8 / BPFAST_BITS)
+
+typedef real vec __attribute__((vector_size(BPFAST_BYTES)));
+typedef real unaligned_vec __attribute__((vector_size(BPFAST_BYTES), aligned(sizeof(real))));
+typedef lane_bits bits __attribute__((vector_size(BPFAST_BYTES)));
+
+#if BPFAST_BYTES == 64 && defined(__AVX512F__)
+#define AVX512
+#define X86(op) BY_PRECISION(_mm512_##op##_ps, _mm512_##op##_pd)
+#elif BPFAST_BYTES == 32 && defined(__AVX2__)
+#define AVX2
+#define X86(op) BY_PRECISION(_mm256_##op##_ps, _mm256_##op##_pd)
+#elif BPFAST_BYTES == 16 && defined(__x86_64__)
+#define X86(op) BY_PRECISION(_mm_##op##_ps, _mm_##op##_pd)
+#elif BPFAST_BYTES == 16
+#include <arm_neon.h>
+#define NEON(op) BY_PRECISION(v##op##q_f32, v##op##q_f64)
+#endif
+#ifdef X86
+#include <immintrin.h>
+#endif
+
+#if BPFAST_BYTES == 64 || defined(NEON)
+#define REGISTERS 32
+#else
+#define REGISTERS 16
+#endif
+
+/* EACH(f, x) is f(0, x), f(1, x), ... for every lane. */
+#define EACH2(f, x, i) f(i, x), f(i + 1, x)
+#define EACH4(f, x, i) EACH2(f, x, i), EACH2(f, x, i + 2)
+#define EACH8(f, x, i) EACH4(f, x, i), EACH4(f, x, i + 4)
+#if LANES == 2
+#define EACH(f, x) EACH2(f, x, 0)
+#elif LANES == 4
+#define EACH(f, x) EACH4(f, x, 0)
+#elif LANES == 8
+#define EACH(f, x) EACH8(f, x, 0)
+#else
+#define EACH(f, x) EACH8(f, x, 0), EACH8(f, x, 8)
+#endif
+#ifdef __clang__
+#define SHUFFLE(a, b, f, x) __builtin_shufflevector(a, b, EACH(f, x))
+#else
+#define SHUFFLE(a, b, f, x) __builtin_shuffle(a, b, (bits){EACH(f, x)})
+#endif
+#define SAME(i, x) (x)
+#define OFFSET(i, x) ((i) + (x))
+#define PARTNER(i, x) (((i) ^ (x)) % LANES)
+#define ZIP(i, x) ((x) + (i) / 2 + (i) % 2 * LANES)
+
+PRIMITIVE vec load(const real *p) { return *(const unaligned_vec *)p; }
+PRIMITIVE void store(real *p, vec v) { *(unaligned_vec *)p = v; }
+PRIMITIVE vec splat(real x) { return (vec){EACH(SAME, x)}; }
+PRIMITIVE vec lane_numbers(void) { return (vec){EACH(OFFSET, 0)}; }
+PRIMITIVE vec zip_low(vec a, vec b) { return SHUFFLE(a, b, ZIP, 0); }
+PRIMITIVE vec zip_high(vec a, vec b) { return SHUFFLE(a, b, ZIP, LANES / 2); }
+PRIMITIVE vec absolute(vec a) { return (vec)((bits)a & ~(bits)splat(-0.0)); }
+PRIMITIVE vec with_sign(vec size, vec sign) {
+    return (vec)((bits)size | ((bits)sign & (bits)splat(-0.0)));
+}
+
+/* a > b ? yes : no */
+PRIMITIVE vec where_greater(vec a, vec b, vec yes, vec no) {
+#if defined(AVX512)
+    return X86(mask_blend)(
+        BY_PRECISION(_mm512_cmp_ps_mask, _mm512_cmp_pd_mask)(a, b, _CMP_GT_OQ), no, yes);
+#else
+    bits mask = (bits)(a > b);
+    return (vec)((mask & (bits)yes) | (~mask & (bits)no));
+#endif
+}
+
+/* fma(a, b, c) is a * b + c. In maximum(a, b) and minimum(a, b), a NaN in b passes on. */
+#if defined(AVX512) || defined(AVX2)
+#define vector_fma X86(fmadd)
+#elif defined(NEON)
+#define vector_fma(a, b, c) NEON(fma)(c, a, b)
+#else
+#define vector_fma(a, b, c) ((a) * (b) + (c))
+#endif
+#if defined(X86)
+#define maximum X86(max)
+#define minimum X86(min)
+#define square_root X86(sqrt)
+#elif defined(NEON)
+#define maximum NEON(max)
+#define minimum NEON(min)
+#define square_root NEON(sqrt)
+#else
+#define ROOT(i, x) __builtin_sqrt(x[i])
+PRIMITIVE vec maximum(vec a, vec b) { return where_greater(a, b, a, b); }
+PRIMITIVE vec minimum(vec a, vec b) { return where_greater(b, a, a, b); }
+PRIMITIVE vec square_root(vec a) { return (vec){EACH(ROOT, a)}; }
+#endif
+
+/* The first n lanes, 0 <= n <= LANES. The rest load as zero, and their memory is untouched. */
+#if defined(AVX512)
+PRIMITIVE vec load_first(const real *p, int n) { return X86(maskz_loadu)((1u << n) - 1, p); }
+PRIMITIVE void store_first(real *p, vec v, int n) { X86(mask_storeu)(p, (1u << n) - 1, v); }
+#else
+PRIMITIVE vec load_first(const real *p, int n) {
+#if defined(AVX2)
+    return X86(maskload)(p, (__m256i)(lane_numbers() < splat(n)));
+#else
+#define PRESENT(i, x) ((i) < n ? x[i] : 0)
+    return n == LANES ? load(p) : (vec){EACH(PRESENT, p)};
+#endif
+}
+PRIMITIVE void store_first(real *p, vec v, int n) {
+    for (int i = 0; i < LANES; i++)
+        if (i < n) p[i] = v[i];
+}
+#endif
+
+/* The sum, or the largest, of all lanes, in every lane. */
+#define PLUS(a, b) ((a) + (b))
+#define FOLD(op, v, span) if (LANES > span) v = op(v, SHUFFLE(v, v, PARTNER, span));
+#define ACROSS(op, v) FOLD(op, v, 8) FOLD(op, v, 4) FOLD(op, v, 2) FOLD(op, v, 1) return v;
+PRIMITIVE vec sum_across(vec v) { ACROSS(PLUS, v) }
+PRIMITIVE vec max_across(vec v) { ACROSS(maximum, v) }
+PRIMITIVE real first_lane(vec v) { return v[0]; }
+
+/* Adding ROUNDER rounds a small number to a whole one, which then sits in the low bits. */
+#define ROUNDER ((real)(3LL << (MANTISSA_BITS - 1)))
+
+/* v * 2^n for a whole n, right through overflow and underflow. */
+PRIMITIVE vec times_power_of_two(vec v, vec n) {
+#if defined(AVX512)
+    return X86(scalef)(v, n);
+#else
+    typedef BY_PRECISION(uint32_t, uint64_t) word __attribute__((vector_size(BPFAST_BYTES)));
+    vec half = n * 0.5f + ROUNDER, rest = n - (half - ROUNDER) + ROUNDER;
+    return v * (vec)(((word)half + EXPONENT_BIAS) << MANTISSA_BITS)
+             * (vec)(((word)rest + EXPONENT_BIAS) << MANTISSA_BITS);
+#endif
+}
+
+/* floor(log2(v)) for a positive normal v. */
+PRIMITIVE vec exponent_of(vec v) {
+    return (vec)(((bits)v >> MANTISSA_BITS) + (bits)splat(ROUNDER)) - (ROUNDER + EXPONENT_BIAS);
+}
+
+#endif
+#endif

@@ -1,0 +1,48 @@
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t
+
+ctypedef fused number:
+    float
+    double
+    uint8_t
+    int8_t
+    uint16_t
+    int16_t
+    int32_t
+    int64_t
+
+
+cdef enum Element:
+    FLOAT32, FLOAT64, UINT8, INT8, UINT16, INT16, INT32, INT64
+
+
+cdef enum Form:
+    DENSE, SPARSE, LABELS
+
+
+cdef struct Table:
+    Form form
+    Element element
+    Py_ssize_t height
+    Py_ssize_t width
+    const char* values
+    Py_ssize_t row_bytes
+    Py_ssize_t column_bytes
+    const void* indptr       # SPARSE: compressed rows, with 64-bit indices if `wide`
+    const void* indices
+    bint wide
+    double smoothing         # LABELS: the share of each target spread over all columns
+
+
+cdef class Source:
+    cdef Table table
+    cdef object owners
+    cdef int describe(self, values) except -1
+    cdef int check_order(self, const Py_ssize_t[::1] order) except -1
+
+
+cdef inline Py_ssize_t index_at(const Table* table, const void* array,
+                                Py_ssize_t at) noexcept nogil:
+    return (<const int64_t*>array)[at] if table.wide else (<const int32_t*>array)[at]
+
+
+cdef Source dense_source(values)

@@ -1,0 +1,156 @@
+"""The user's rows as the kernels see them: described and bounds-checked once, never copied."""
+
+cimport cython
+from libc.stdint cimport (
+    INT32_MAX,
+    int8_t,
+    int16_t,
+    int32_t,
+    int64_t,
+    uint8_t,
+    uint16_t,
+)
+
+import numpy as np
+
+cdef dict ELEMENTS = {
+    np.dtype(np.float32): FLOAT32,
+    np.dtype(np.float64): FLOAT64,
+    np.dtype(np.uint8): UINT8,
+    np.dtype(np.int8): INT8,
+    np.dtype(np.uint16): UINT16,
+    np.dtype(np.int16): INT16,
+    np.dtype(np.int32): INT32,
+    np.dtype(np.int64): INT64,
+}
+READABLE_DTYPES = frozenset(ELEMENTS)
+
+ctypedef fused sparse_index:
+    int32_t
+    int64_t
+
+
+cdef int read_layout(Table* table, const number[:, :] values) except -1:
+    table.values = <const char*>&values[0, 0]
+    table.height, table.width = values.shape[0], values.shape[1]
+    table.row_bytes, table.column_bytes = values.strides[0], values.strides[1]
+    if (<Py_ssize_t>table.values | table.row_bytes | table.column_bytes) % sizeof(number):
+        raise ValueError("The array is not aligned.")
+    return 0
+
+
+cdef int read_indices(Table* table, const sparse_index[::1] indptr,
+                      const sparse_index[::1] indices, Py_ssize_t stored) except -1:
+    cdef Py_ssize_t at, height = indptr.shape[0] - 1
+    cdef sparse_index low = 0, high = 0
+    if height < 0 or indptr[0] != 0 or indptr[height] > min(stored, indices.shape[0]):
+        raise ValueError("The sparse matrix is corrupt: its indptr does not fit its data.")
+    for at in range(height):
+        if indptr[at] > indptr[at + 1]:
+            raise ValueError("The sparse matrix is corrupt: its indptr decreases.")
+    for at in range(indptr[height]):
+        low, high = min(low, indices[at]), max(high, indices[at])
+    if low < 0 or high >= table.width:
+        raise ValueError(
+            f"The sparse matrix is corrupt: it has {table.width} columns, "
+            f"but holds the column index {low if low < 0 else high}."
+        )
+    table.height = height
+    table.indptr, table.indices = &indptr[0], &indices[0]
+    table.wide = sparse_index is int64_t
+    return 0
+
+
+@cython.auto_pickle(False)
+cdef class Source:
+    """A table of rows. Make one with `dense`, `sparse` or `labels`."""
+
+    cdef int describe(self, values) except -1:
+        cdef Table* table = &self.table
+        table.element = ELEMENTS[values.dtype]
+        self.owners = values
+        if table.element == FLOAT32:
+            return read_layout[float](table, values)
+        if table.element == FLOAT64:
+            return read_layout[double](table, values)
+        if table.element == UINT8:
+            return read_layout[uint8_t](table, values)
+        if table.element == INT8:
+            return read_layout[int8_t](table, values)
+        if table.element == UINT16:
+            return read_layout[uint16_t](table, values)
+        if table.element == INT16:
+            return read_layout[int16_t](table, values)
+        if table.element == INT32:
+            return read_layout[int32_t](table, values)
+        return read_layout[int64_t](table, values)
+
+    @property
+    def shape(self):
+        return self.table.height, self.table.width
+
+    @property
+    def is_sparse(self):
+        return self.table.form == SPARSE
+
+    cdef int check_order(self, const Py_ssize_t[::1] order) except -1:
+        cdef Py_ssize_t at, height = self.table.height
+        for at in range(order.shape[0]):
+            if not 0 <= order[at] < height:
+                raise IndexError(f"Row {order[at]} is outside a table of {height} rows.")
+        # A block has room only for the values of different rows.
+        if self.table.form == SPARSE and np.bincount(order).max(initial=0) > 1:
+            raise ValueError("An order may not repeat a sparse row.")
+        return 0
+
+    def mean_stored(self):
+        """The values in an average row."""
+        if self.table.form != SPARSE:
+            return self.table.width
+        return index_at(&self.table, self.table.indptr, self.table.height) / max(1.0, self.table.height)
+
+    def most_stored(self, Py_ssize_t rows):
+        """The most values that any `rows` different rows of a sparse table hold."""
+        lengths = np.diff(self.owners[1])
+        if rows < len(lengths):
+            lengths = np.partition(lengths, len(lengths) - rows)[len(lengths) - rows:]
+        return int(lengths.sum(dtype=np.int64))
+
+
+cdef Source dense_source(values):
+    cdef Source source = Source.__new__(Source)
+    source.describe(values)
+    return source
+
+
+def dense(values):
+    """A two-dimensional aligned array of one of `READABLE_DTYPES`, with any strides."""
+    return dense_source(values)
+
+
+def sparse(values, indices, indptr, Py_ssize_t width):
+    """Compressed sparse rows. A row's indices may be unsorted, and may repeat."""
+    cdef Source source = dense_source(values[None, :])
+    cdef Py_ssize_t stored = source.table.width
+    if width > INT32_MAX:
+        raise ValueError(f"A sparse matrix may have {INT32_MAX} columns, not {width}.")
+    source.table.width = width
+    if indptr.dtype == np.int64:
+        read_indices[int64_t](&source.table, indptr, indices, stored)
+    else:
+        read_indices[int32_t](&source.table, indptr, indices, stored)
+    source.table.form = SPARSE
+    source.owners = values, indptr, indices
+    return source
+
+
+def labels(const int32_t[:] classes, Py_ssize_t width, double smoothing=0):
+    """One-hot rows, each given by the column of its 1."""
+    cdef Source source = Source.__new__(Source)
+    source.owners = classes
+    source.table.form = LABELS
+    source.table.values = <const char*>&classes[0]
+    source.table.height, source.table.width = classes.shape[0], width
+    source.table.row_bytes = classes.strides[0]
+    source.table.smoothing = smoothing
+    return source

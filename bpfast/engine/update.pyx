@@ -1,0 +1,233 @@
+# The weight gradient, and the in-place update. `descent` is minus the gradient.
+
+from bpfast.engine.simd cimport (
+    LANES,
+    first_lane,
+    fma,
+    load,
+    maximum,
+    minimum,
+    real,
+    splat,
+    square_root,
+    store,
+    sum_across,
+    vec,
+    where_greater,
+)
+
+cdef enum:
+    PLAIN_SGD, MOMENTUM, NESTEROV, ADAM, RPROP, GRADIENT, EVALUATE
+
+# Each rule, with the number of values that it keeps beside each weight.
+cdef dict RULES = {
+    "sgd": (PLAIN_SGD, 0),
+    "momentum": (MOMENTUM, 1),
+    "nesterov": (NESTEROV, 1),
+    "adam": (ADAM, 2),
+    "rprop": (RPROP, 2),
+    "gradient": (GRADIENT, 1),
+    "evaluate": (EVALUATE, 0),
+}
+
+# From Igel and Huesken, "Improving the Rprop Learning Algorithm", 2000.
+cdef double RPROP_GROWTH = 1.2, RPROP_SHRINKAGE = 0.5, RPROP_LARGEST = 50, RPROP_SMALLEST = 1e-12
+
+
+cdef struct Step:
+    int rule
+    double rate
+    double momentum          # Adam: beta_1
+    double beta_2
+    double epsilon
+    double decay             # the gradient gains decay * w
+    double shrinkage         # Adam: w loses this share of itself, apart from the gradient
+    double penalty           # the loss gains penalty * sum(w^2)
+    bint opens               # whether this block of rows is its batch's first,
+    bint closes              # and its last
+
+
+cdef struct Parameter:
+    # A layer's weights or biases. The descent is left.T @ right, or the sum of right's rows.
+    Panels values
+    const Rows* left
+    const Rows* right
+    Py_ssize_t size
+    real* moments[2]         # the solver's state, laid out like the values, as are the next three
+    real* earlier            # the descent of the batch's earlier blocks,
+    real* carry              # and what rounding took from that sum
+    real* partials           # the descent of each shard, or NULL to sum over all rows at once
+    double* penalties        # one for each chunk, so that no sum depends on the threads
+
+
+cdef void sum_rows(const Rows* x, Span rows, Span columns, real* target) noexcept nogil:
+    # target = x[rows, columns].sum(axis=0), in four chains to hide the latency.
+    cdef Py_ssize_t row, column, stride = x.stride, whole = rows.end - (rows.end - rows.begin) % 4
+    cdef vec[4] sums
+    cdef const real* values
+    cdef int chain
+    for column from columns.begin <= column < columns.end by LANES:
+        values = x.data + column
+        for chain in range(4):
+            sums[chain] = splat(0)
+        for row in range(rows.begin, whole, 4):
+            for chain in range(4):
+                sums[chain] += load(values + (row + chain) * stride)
+        for row in range(whole, rows.end):
+            sums[0] += load(values + row * stride)
+        store(target + column - columns.begin, (sums[0] + sums[1]) + (sums[2] + sums[3]))
+
+
+cdef inline void descent(const Parameter* p, Span rows, Span chunk, Py_ssize_t column,
+                         real* target) noexcept nogil:
+    # x[rows].T @ delta[rows], for a chunk of one panel. A sparse x comes transposed.
+    cdef Py_ssize_t width = panel_width(&p.values, column)
+    cdef Strip s
+    if p.left == NULL:
+        sum_rows(p.right, rows, Span(column, column + width), target)
+        return
+    s.a, s.a_row, s.a_step = p.left.data, 1, p.left.stride
+    s.extents, s.index, s.depth = NULL, p.left.index, rows.end - rows.begin
+    if p.left.extents != NULL:
+        s.extents = p.left.extents + chunk.begin
+    else:
+        s.a = row_of(p.left, rows.begin) + chunk.begin
+    s.b, s.b_stride, s.width = row_of(p.right, rows.begin) + column, p.right.stride, width
+    s.start, s.start_stride, s.c, s.c_stride, s.finish = ZEROS, 0, target, width, STORE
+    multiply_strip(&s, Span(0, chunk.end - chunk.begin))
+
+
+cdef void shard_descent(const Parameter* p, Py_ssize_t shard, Span rows) noexcept nogil:
+    cdef Py_ssize_t column
+    for column from 0 <= column < p.values.width by p.values.panel:
+        descent(p, rows, Span(0, p.values.height), column,
+                p.partials + shard * p.size + column * p.values.height)
+
+
+cdef inline void add_shards(const Parameter* p, Py_ssize_t shards, Span part,
+                            real* target) noexcept nogil:
+    cdef Py_ssize_t at, shard
+    cdef vec total
+    for at from part.begin <= at < part.end by LANES:
+        total = load(p.partials + at)
+        for shard in range(1, shards):
+            total += load(p.partials + shard * p.size + at)
+        store(target + at - part.begin, total)
+
+
+cdef void add_blocks(const Parameter* p, bint closes, Span part, real* descents) noexcept nogil:
+    # Kahan's sum over a batch's blocks. The last block takes the total, and leaves zeros.
+    cdef Py_ssize_t at
+    cdef vec before, addend, after
+    cdef real* earlier = p.earlier + part.begin
+    cdef real* carry = p.carry + part.begin
+    for at from 0 <= at < part.end - part.begin by LANES:
+        before, addend = load(earlier + at), load(descents + at) + load(carry + at)
+        after = before + addend
+        store(descents + at, after)
+        store(earlier + at, splat(0) if closes else after)
+        store(carry + at, splat(0) if closes else addend - (after - before))
+
+
+cdef inline real apply_rule(int rule, const Step* step, const Parameter* p, Span part,
+                            const real* descents) noexcept nogil:
+    # Returns sum(w^2), from before the update.
+    cdef vec zero = splat(0), rate = splat(step.rate), epsilon = splat(step.epsilon)
+    cdef vec momentum = splat(step.momentum), fresh_1 = splat(1 - step.momentum)
+    cdef vec beta_2 = splat(step.beta_2), fresh_2 = splat(1 - step.beta_2)
+    cdef vec minus_decay = splat(-step.decay), kept = splat(1 - step.shrinkage)
+    cdef vec w, d, m, v, turn, squares = zero
+    cdef real* weights = p.values.data
+    cdef real* first = p.moments[0]
+    cdef real* second = p.moments[1]
+    cdef Py_ssize_t at
+    for at from part.begin <= at < part.end by LANES:
+        w = load(weights + at)
+        d = fma(minus_decay, w, load(descents + at - part.begin))
+        squares = fma(w, w, squares)
+        if rule == PLAIN_SGD:
+            w = fma(rate, d, w)
+        elif rule == MOMENTUM or rule == NESTEROV:
+            m = fma(momentum, load(first + at), rate * d)
+            w += fma(momentum, m, rate * d) if rule == NESTEROV else m
+        elif rule == ADAM:
+            m = fma(momentum, load(first + at), fresh_1 * d)
+            v = fma(beta_2, load(second + at), fresh_2 * d * d)
+            w = fma(rate, m / (square_root(v) + epsilon), kept * w)
+        elif rule == RPROP:
+            # m is the last descent's sign, or 0 after a turn. v is the step, or 0 at first.
+            m = where_greater(d, zero, splat(1), where_greater(zero, d, splat(-1), d))
+            turn, v = m * load(first + at), load(second + at)
+            v = where_greater(v, zero, v, rate)
+            v = where_greater(turn, zero, minimum(splat(RPROP_LARGEST), splat(RPROP_GROWTH) * v), v)
+            v = where_greater(zero, turn,
+                              maximum(splat(RPROP_SMALLEST), splat(RPROP_SHRINKAGE) * v), v)
+            m = where_greater(zero, turn, zero, m)
+            w = fma(m, v, w)
+        else:
+            m = -d
+        if rule != GRADIENT:
+            store(weights + at, w)
+        if rule != PLAIN_SGD:
+            store(first + at, m)
+        if rule == ADAM or rule == RPROP:
+            store(second + at, v)
+    return first_lane(sum_across(squares))
+
+
+cdef inline real descend(const Step* step, const Parameter* p, Span part,
+                         const real* descents) noexcept nogil:
+    if step.rule == PLAIN_SGD:
+        return apply_rule(PLAIN_SGD, step, p, part, descents)
+    if step.rule == MOMENTUM:
+        return apply_rule(MOMENTUM, step, p, part, descents)
+    if step.rule == NESTEROV:
+        return apply_rule(NESTEROV, step, p, part, descents)
+    if step.rule == ADAM:
+        return apply_rule(ADAM, step, p, part, descents)
+    if step.rule == RPROP:
+        return apply_rule(RPROP, step, p, part, descents)
+    return apply_rule(GRADIENT, step, p, part, descents)
+
+
+cdef inline Py_ssize_t chunks_of(const Parameter* p) noexcept nogil:
+    return (p.values.height + CHUNK - 1) // CHUNK
+
+
+cdef inline Py_ssize_t penalty_count(const Parameter* p) noexcept nogil:
+    return chunks_of(p) * ((p.values.width + p.values.panel - 1) // p.values.panel)
+
+
+cdef void update(const Parameter* p, Step step, Py_ssize_t rows, Py_ssize_t shards, Patch patch,
+                 real* descents) noexcept nogil:
+    # w += rule(x.T @ delta - decay * w)        (fan_in, fan_out) from (rows, fan_in) and
+    # (rows, fan_out). Biases do not decay.
+    cdef Py_ssize_t row, column, width
+    cdef double* penalties
+    cdef real squares
+    cdef Span chunk, part
+    if p.left == NULL:
+        step.decay = step.shrinkage = step.penalty = 0
+    # An input that is zero throughout the block changes nothing, unless its weights move anyway.
+    cdef bint skips = p.left != NULL and p.left.extents != NULL and (
+        not step.closes or (step.opens and step.rule == PLAIN_SGD and step.decay == 0))
+    cdef Py_ssize_t height = 1 if skips else CHUNK
+    for column from patch.columns.begin <= column < patch.columns.end by p.values.panel:
+        width = panel_width(&p.values, column)
+        penalties = p.penalties + column // p.values.panel * chunks_of(p)
+        for row from patch.rows.begin <= row < patch.rows.end by height:
+            if skips and p.left.extents[row].begin == p.left.extents[row].end:
+                continue
+            chunk = Span(row, min(row + height, patch.rows.end))
+            part.begin = column * p.values.height + row * width
+            part.end = part.begin + (chunk.end - row) * width
+            if p.partials != NULL:
+                add_shards(p, shards, part, descents)
+            else:
+                descent(p, Span(0, rows), chunk, column, descents)
+            if not (step.opens and step.closes):
+                add_blocks(p, step.closes, part, descents)
+            if step.closes:
+                squares = descend(&step, p, part, descents)
+                if step.penalty != 0:
+                    penalties[row // CHUNK] += step.penalty * squares

@@ -1,0 +1,331 @@
+# Training's private memory, and the boundary at which its shapes are checked.
+
+cimport cython
+from libc.math cimport INFINITY, log as scalar_log, log1p as scalar_log1p
+from libc.stdint cimport int64_t, uintptr_t
+from libc.string cimport memset
+
+from bpfast.engine.simd cimport LANES, real
+from bpfast.engine.source cimport Source
+from bpfast.engine.team cimport Team
+
+import numpy as np
+
+DTYPE = np.dtype(np.float32 if sizeof(real) == 4 else np.float64)
+cdef double EPSILON = np.finfo(DTYPE).eps, TINY = np.finfo(DTYPE).tiny
+
+cdef enum:
+    # A block's outputs and error signals should fit the second cache, within these bounds.
+    BLOCK_BYTES = 1 << 20
+    LEAST_BLOCK = 384
+    LARGEST_BLOCK = 1024
+    # Past this many bytes a block shrinks to fit, so that very wide rows stay affordable.
+    MOST_BLOCK_BYTES = 1 << 26
+
+
+def block_rows(sizes, Py_ssize_t batch_size, bint sparse):
+    """The most rows that go through a network of these layer sizes at once."""
+    row_bytes = sizeof(real) * (2 * sum(sizes) - (2 if sparse else 1) * sizes[0] + LANES * len(sizes))
+    rows = min(max(BLOCK_BYTES // row_bytes, LEAST_BLOCK), LARGEST_BLOCK)
+    return min(batch_size, rows, max(MOST_BLOCK_BYTES // row_bytes, 4 * FEW_ROWS))
+
+
+cdef inline char* aligned(char* memory) noexcept nogil:
+    return memory + (-<uintptr_t>memory & (CACHE_LINE - 1))
+
+
+cdef int check_shapes(const real[:, ::1] weights, const real[::1] biases, Py_ssize_t fan_in,
+                      Py_ssize_t fan_out) except -1:
+    if weights is None or biases is None:
+        raise ValueError("A layer needs both weights and biases.")
+    if weights.shape[0] != fan_in or weights.shape[1] != fan_out or biases.shape[0] != fan_out:
+        raise ValueError(
+            f"A layer has weights of shape ({weights.shape[0]}, {weights.shape[1]}) and "
+            f"{biases.shape[0]} biases, but needs ({fan_in}, {fan_out}) and {fan_out}."
+        )
+    return 0
+
+
+@cython.final
+@cython.auto_pickle(False)
+cdef class Workspace:
+    """A network's weights, solver state and batch, laid out for the kernels.
+
+    `plan` is a `bpfast.engine.Plan`. One thread at a time may call a workspace.
+    """
+
+    cdef Training t
+    cdef readonly object plan
+    cdef object memory, data, rate_factors
+    cdef readonly int moments
+    cdef int threads
+    cdef bint configured, unfinished
+
+    def __cinit__(self, plan):
+        cdef Arena arena = Arena(NULL, 0)
+        cdef char[::1] memory
+        sizes = plan.layer_sizes
+        if len(sizes) < 2 or min(sizes) < 1 or plan.batch_size < 1 or plan.threads < 1:
+            raise ValueError(f"{plan} is not a valid plan.")
+        if max(sizes) * max(max(sizes), plan.threads, LARGEST_BLOCK) + plan.stored >= 1 << 52:
+            raise MemoryError(f"Layers of {sizes} units cannot fit in memory.")
+        self.plan, self.threads, self.moments = plan, plan.threads, RULES[plan.rule][1]
+        self.t.depth, self.t.batch_size = len(sizes) - 1, plan.batch_size
+        self.t.capacity = block_rows(sizes, plan.batch_size, plan.sparse)
+        layers = np.zeros(len(sizes) * sizeof(Layer) + 2 * self.t.depth * sizeof(Parameter)
+                          + self.threads * sizeof(Desk*), np.int8)
+        memory = layers
+        self.t.layers = <Layer*>&memory[0]
+        self.t.parameters = <Parameter*>(self.t.layers + self.t.depth + 1)
+        self.t.desks = <Desk**>(self.t.parameters + 2 * self.t.depth)
+        self.lay_out(&arena)
+        memory = np.zeros(arena.used + CACHE_LINE, np.int8)
+        arena = Arena(aligned(&memory[0]), 0)
+        self.lay_out(&arena)
+        self.memory = layers, memory
+
+    cdef Parameter take_parameter(self, Arena* arena, Panels shape, const Rows* left,
+                                  const Rows* right, bint sharded) noexcept:
+        cdef Parameter p
+        cdef int moment
+        memset(&p, 0, sizeof(p))
+        p.values, p.left, p.right = shape, left, right
+        p.size = shape.height * padded(shape.width)
+        p.values.data = take_reals(arena, p.size)
+        for moment in range(self.moments):
+            p.moments[moment] = take_reals(arena, p.size)
+        if self.t.batch_size > self.t.capacity:
+            p.earlier, p.carry = take_reals(arena, p.size), take_reals(arena, p.size)
+        if sharded:
+            p.partials = take_reals(arena, count_shards(self.t.capacity) * p.size)
+        p.penalties = <double*>take(arena, penalty_count(&p), sizeof(double))
+        return p
+
+    cdef int lay_out_layer(self, Arena* arena, int number) except -1:
+        cdef Layer* layer = &self.t.layers[number]
+        cdef Parameter* weights = &self.t.parameters[2 * number - 2]
+        cdef Rows* x = &(layer - 1).y
+        cdef Py_ssize_t rows = self.t.capacity, fan_in = x.width
+        cdef Py_ssize_t fan_out = self.plan.layer_sizes[number]
+        cdef bint sparse = number == 1 and self.plan.sparse
+        cdef bint sharded = not sparse and is_sharded(fan_in, fan_out, rows)
+        cdef Py_ssize_t panel = LANES * (ROW_VECTORS if sparse or rows == 1 else TILE_VECTORS)
+        layer.activation = ACTIVATIONS[self.plan.activations[number - 1]]
+        if layer.activation == SOFTMAX and number < self.t.depth:
+            raise ValueError("Only the output layer can be a softmax.")
+        layer.y, layer.delta = take_rows(arena, rows, fan_out), take_rows(arena, rows, fan_out)
+        layer.transposed = not sparse and is_narrow(fan_in, fan_out)
+        if layer.transposed:
+            weights[0] = self.take_parameter(arena, Panels(NULL, fan_out, fan_in, panel, False),
+                                             &layer.delta, x, sharded)
+        else:
+            weights[0] = self.take_parameter(arena, Panels(NULL, fan_in, fan_out, panel, False),
+                                             &self.t.sparse_columns if sparse else x,
+                                             &layer.delta, sharded)
+        weights[1] = self.take_parameter(arena, Panels(NULL, 1, fan_out, panel, False), NULL,
+                                         &layer.delta, count_shards(rows) > 1)
+        layer.weights, layer.biases = weights[0].values, weights[1].values.data
+        return 0
+
+    cdef int lay_out(self, Arena* arena) except -1:
+        cdef Training* t = &self.t
+        cdef Py_ssize_t inputs = self.plan.layer_sizes[0], units = self.plan.layer_sizes[1]
+        cdef Py_ssize_t shards = count_shards(t.capacity)
+        cdef Py_ssize_t scratch = max(min(DEPTH, max(self.plan.layer_sizes)) * TILE_VECTORS * LANES,
+                                      CHUNK * ROW_VECTORS * LANES, padded(t.capacity), padded(units))
+        cdef Desk desk
+        cdef int number
+        if self.plan.sparse:
+            t.layers[0].y = take_sparse_rows(arena, t.capacity, inputs, self.plan.stored)
+            t.sparse_columns = take_sparse_rows(arena, inputs, t.capacity, self.plan.stored)
+        else:
+            t.layers[0].y = take_rows(arena, t.capacity, inputs)
+        for number in range(1, t.depth + 1):
+            self.lay_out_layer(arena, number)
+        t.targets = take_rows(arena, t.capacity, t.layers[t.depth].y.width)
+        t.row_weights = take_reals(arena, t.capacity)
+        t.losses = <double*>take(arena, shards * LOSS_SPACING, sizeof(double))
+        if self.plan.sparsity:
+            t.layers[1].penalty = take_reals(arena, padded(units))
+            t.unit_sums = <double*>take(arena, shards * units, sizeof(double))
+            t.unit_means = <double*>take(arena, units, sizeof(double))
+        memset(&desk, 0, sizeof(desk))
+        for number in range(self.threads):
+            t.desks[number] = <Desk*>take(arena, 1, sizeof(Desk))
+            desk.layers = <Layer*>take(arena, t.depth + 1, sizeof(Layer))
+            desk.duties = <Duty*>take(arena, t.depth + 1, sizeof(Duty))
+            desk.scratch = take_reals(arena, scratch)
+            if arena.memory != NULL:
+                t.desks[number][0] = desk
+        return 0
+
+    cdef Panels panels(self, int index, int moment) except *:
+        cdef Panels panels = self.t.parameters[index].values
+        if not 0 <= moment <= self.moments:
+            raise ValueError(f"This solver has {self.moments} moments, not {moment}.")
+        if moment:
+            panels.data = self.t.parameters[index].moments[moment - 1]
+        return panels
+
+    cdef int exchange(self, weights, biases, int moment, bint inwards) except -1:
+        cdef const real[:, ::1] w
+        cdef const real[::1] b
+        cdef real[:, ::1] writable_w
+        cdef real[::1] writable_b
+        cdef const Layer* layer
+        cdef Panels matrix, vector
+        cdef int number
+        for number in range(self.t.depth):
+            layer = &self.t.layers[number + 1]
+            if inwards:
+                w, b = weights[number], biases[number]
+            else:
+                writable_w, writable_b = weights[number], biases[number]
+                w, b = writable_w, writable_b
+            check_shapes(w, b, (layer - 1).y.width, layer.y.width)
+            matrix, vector = self.panels(2 * number, moment), self.panels(2 * number + 1, moment)
+            if inwards:
+                import_panels(&matrix, layer.transposed, &w[0, 0])
+                import_panels(&vector, False, &b[0])
+            else:
+                export_panels(&matrix, layer.transposed, &writable_w[0, 0])
+                export_panels(&vector, False, &writable_b[0])
+        return 0
+
+    def load(self, weights, biases, int moment=0):
+        """Copy in the weights and biases, or the solver's first or second moment of each."""
+        self.exchange(weights, biases, moment, True)
+
+    def store(self, weights, biases, int moment=0):
+        """The reverse of `load`. The rule "gradient" keeps the gradient as its first moment."""
+        self.exchange(weights, biases, moment, False)
+
+    def is_finite(self):
+        """Whether all weights and biases are."""
+        cdef int index
+        for index in range(2 * self.t.depth):
+            if not all_finite(self.t.parameters[index].values.data, self.t.parameters[index].size):
+                return False
+        return True
+
+    def configure(self, objective, solver):
+        """Take the settings of an `Objective` and a `Solver`."""
+        cdef Settings* s = &self.t.settings
+        cdef const double[::1] factors = solver.rate_factors
+        cdef const double[::1] means = objective.unit_means
+        cdef Py_ssize_t unit
+        if objective.sparsity_weight and not (self.plan.sparsity and self.t.depth > 1):
+            raise ValueError("The sparsity term needs a hidden layer, and a plan that has it.")
+        s.loss = Loss(LOSSES[objective.loss], objective.loss_shape, 0, INFINITY)
+        if objective.clipped:
+            s.loss.least_surprise, s.loss.most_surprise = -scalar_log1p(-EPSILON), -scalar_log(EPSILON)
+        s.averaged, s.mean_weight = objective.reduction == "mean", objective.mean_weight
+        s.weight_decay, s.alpha = objective.weight_decay, objective.alpha
+        s.sparsity_target, s.sparsity_weight = objective.sparsity_target, objective.sparsity_weight
+        s.dropout, s.seed = objective.dropout, objective.dropout_seed
+        s.means_given = means is not None and s.sparsity_weight != 0
+        if s.means_given:
+            if means.shape[0] != self.t.layers[1].y.width:
+                raise ValueError("There must be one mean for each unit of the first hidden layer.")
+            for unit in range(means.shape[0]):
+                self.t.unit_means[unit] = means[unit]
+        s.step.rule, s.step.rate = RULES[self.plan.rule][0], solver.learning_rate
+        s.step.momentum, s.step.beta_2 = solver.momentum, solver.beta_2
+        s.step.epsilon, s.step.shrinkage = max(TINY, <double>solver.epsilon), solver.decoupled_decay
+        self.rate_factors, s.rate_factors = factors, NULL
+        if factors is not None and factors.shape[0]:
+            s.rate_factors, s.rate_count = &factors[0], factors.shape[0]
+        self.configured = True
+
+    def set_learning_rate(self, double rate):
+        self.t.settings.step.rate = rate
+
+    def bind(self, Source x not None, Source t not None, const double[::1] sample_weight,
+             const Py_ssize_t[::1] order):
+        """Train on these rows, in `order`. Only a shuffle may change the order from now on."""
+        cdef Training* training = &self.t
+        cdef Py_ssize_t row, height = x.table.height
+        self.data = None
+        if (x.table.width != training.layers[0].y.width or t.table.height != height
+                or t.table.width != training.targets.width
+                or (sample_weight is not None and sample_weight.shape[0] != height)
+                or x.is_sparse != self.plan.sparse
+                or (x.is_sparse and x.most_stored(training.capacity) > self.plan.stored)):
+            raise ValueError(f"Inputs {x.shape} and targets {t.shape} do not fit {self.plan}.")
+        if order is not None:
+            x.check_order(order)
+        training.x, training.t, training.self_taught = x.table, t.table, x is t and not x.is_sparse
+        training.sample_weight = &sample_weight[0] if sample_weight is not None else NULL
+        training.order = &order[0] if order is not None else NULL
+        training.row_count = order.shape[0] if order is not None else height
+        training.cursor.row = training.row_count
+        for row in range(training.capacity):
+            training.row_weights[row] = 1
+        self.data = x, t, sample_weight, order
+
+    def unbind(self):
+        """Let go of the rows."""
+        self.data = None
+
+    @property
+    def dtype(self):
+        return DTYPE
+
+    @property
+    def steps(self):
+        """The number of updates made."""
+        return self.t.cursor.steps
+
+    @steps.setter
+    def steps(self, int64_t steps):
+        self.t.cursor.steps = max(steps, 0)
+
+    def rewind(self):
+        """Begin an epoch, and drop what an unfinished one had summed."""
+        cdef Training* t = &self.t
+        cdef Parameter* p
+        cdef int index
+        for index in range(2 * t.depth):
+            p = &t.parameters[index]
+            memset(p.penalties, 0, penalty_count(p) * sizeof(double))
+            if p.earlier != NULL and self.unfinished:
+                memset(p.earlier, 0, p.size * sizeof(real))
+                memset(p.carry, 0, p.size * sizeof(real))
+        memset(t.losses, 0, count_shards(t.capacity) * LOSS_SPACING * sizeof(double))
+        t.cursor.row, t.divergence, self.unfinished = 0, 0, False
+
+    def advance(self, Py_ssize_t rows, Team team not None, int threads):
+        """Train on the next `rows` rows and to the end of their block. Returns how many."""
+        cdef Training* t = &self.t
+        cdef Py_ssize_t before = t.cursor.row
+        if self.data is None or not self.configured:
+            raise RuntimeError("The workspace needs rows and settings first.")
+        t.pause_at = before + min(rows, t.row_count - before)
+        with nogil:
+            team.run(train, t, min(threads, self.threads))
+        t.cursor = t.reached
+        self.unfinished = t.cursor.row < t.row_count
+        return t.cursor.row - before
+
+    def losses(self):
+        """Since `rewind`: sum(weight * E), and each batch's other terms times its rows."""
+        cdef double error = 0, penalty = self.t.divergence
+        cdef const Parameter* p
+        cdef Py_ssize_t at
+        cdef int number
+        for at in range(count_shards(self.t.capacity)):
+            error += self.t.losses[at * LOSS_SPACING]
+        for number in range(self.t.depth):
+            p = &self.t.parameters[2 * number]
+            for at in range(penalty_count(p)):
+                penalty += p.penalties[at]
+        return error, penalty
+
+    def store_error_signals(self, int number, real[:, ::1] target not None):
+        """Copy out a layer's error signals for the first rows of the last block."""
+        cdef Py_ssize_t row
+        if not (1 <= number <= self.t.depth and target.shape[0] <= self.t.capacity
+                and target.shape[1] == self.t.layers[number].y.width):
+            raise ValueError(f"The array does not fit layer {number}.")
+        for row in range(target.shape[0]):
+            copy_unpadded(&target[row, 0], row_of(&self.t.layers[number].delta, row), target.shape[1])

@@ -1,0 +1,1 @@
+"""The scikit-learn estimators: parameters, labels and input checks around a `Network`."""

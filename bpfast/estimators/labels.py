@@ -1,0 +1,152 @@
+"""Class labels of any type, to and from a network's outputs."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.utils import check_array, column_or_1d
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import type_of_target, unique_labels
+
+from bpfast import parameters as rules
+from bpfast.arrays import Array, as_source, as_table, is_sparse
+from bpfast.engine import source as sources
+
+CLASS_WEIGHT = (
+    rules.NONE
+    | rules.one_of("balanced")
+    | rules.Rule(
+        "a dict of numbers that are not negative",
+        lambda v: isinstance(v, Mapping) and all(map(rules.NON_NEGATIVE.accepts, v.values())),
+    )
+)
+
+
+def as_y(y: Any, owner: object, name: str = "y", *, numeric: bool = False) -> Any:
+    """`y` as a vector, or as a table of several columns. Floats still need a check for NaN."""
+    if y is None:
+        raise ValueError(
+            f"{type(owner).__name__} requires {name} to be passed, but the target {name} is None."
+        )
+    if np.ma.is_masked(y):
+        raise ValueError(f"{name} has masked values. Drop their rows first.")
+    if not (isinstance(y, np.ndarray) and y.ndim == 1 and y.dtype.kind in "biufU"):
+        if is_sparse(y):
+            y = as_table(y, name)
+        elif not numeric:
+            _refuse_missing(y, name)
+        y = check_array(y, accept_sparse="csr", ensure_2d=False, dtype=None, input_name=name)
+        if y.ndim == 2 and y.shape[1] == 1:
+            y = column_or_1d(y.toarray() if is_sparse(y) else y, warn=True)
+    return y
+
+
+def _refuse_missing(y: Any, name: str) -> None:
+    # NumPy would turn a NaN among strings into the label "nan".
+    if getattr(getattr(y, "dtype", None), "kind", "O") not in "OT":
+        return
+    for label in np.asarray(y, dtype=object).flat:
+        if label is None or not _equals_itself(label):
+            raise ValueError(f"Input {name} contains NaN or another missing label: {label!r}.")
+
+
+def _equals_itself(label: Any) -> bool:
+    try:
+        return bool(label == label)
+    except TypeError:  # pandas' NA has no truth value
+        return False
+
+
+def find_classes(y: Any) -> Array:
+    """The sorted labels of a result of `as_y`. Those of an indicator matrix are its columns."""
+    if y.ndim == 1 and y.dtype.kind in "biuU":
+        return np.unique(y)
+    if y.ndim == 1 and y.dtype.kind == "f":
+        check_array(y, ensure_2d=False, input_name="y")
+    kind = type_of_target(y, input_name="y", raise_unknown=True)
+    if kind == "multiclass-multioutput":
+        raise ValueError(
+            "Multioutput target data is not supported: with several columns, y must hold only "
+            "0 and 1."
+        )
+    if kind.startswith("continuous"):
+        raise ValueError(f"Unknown label type: {kind}. For such targets, use a regressor.")
+    return unique_labels(y)
+
+
+class Labels(NamedTuple):
+    """Labels as the column of each one's class, or as an indicator matrix."""
+
+    values: Any
+    class_count: int
+
+    @classmethod
+    def encode(cls, y: Any, classes: Array, multilabel: bool, name: str = "y") -> "Labels":
+        if multilabel != (y.ndim == 2) or (multilabel and y.shape[1] != len(classes)):
+            wanted = f"{len(classes)} columns of 0 and 1" if multilabel else "one label a row"
+            raise ValueError(f"{name} has shape {y.shape}, but this classifier takes {wanted}.")
+        if multilabel:
+            indicators = as_table(y, name)
+            stored = indicators.data if is_sparse(indicators) else indicators
+            if ((stored != 0) & (stored != 1)).any():
+                raise ValueError(f"With several columns, {name} must hold only 0 and 1.")
+            return cls(indicators, len(classes))
+        try:
+            codes = classes.searchsorted(y)
+            known = classes.take(codes, mode="clip") == y
+        except TypeError:
+            known = np.zeros(len(y), bool)
+        if not known.all():
+            raise ValueError(
+                f"`{name}` has classes not in `self.classes_`: it holds {y[known.argmin()]!r}, "
+                f"but the classes are {classes}."
+            )
+        return cls(codes.astype(np.int32), len(classes))
+
+    @property
+    def output_count(self) -> int:
+        return self.class_count if self.values.ndim == 2 or self.class_count > 2 else 1
+
+    @property
+    def output_activation(self) -> str:
+        return "softmax" if self.values.ndim == 1 and self.class_count > 2 else "logistic"
+
+    def source(self) -> sources.Source:
+        if self.values.ndim == 2:
+            return as_source(self.values, "y")
+        if self.class_count > 2:
+            return sources.labels(self.values, self.class_count)
+        return sources.dense(self.values[:, None])
+
+    def row_weights(self, class_weights: Any) -> Array:
+        """Each row's weight, from a result of `class_weights`."""
+        if self.values.ndim == 1:
+            return class_weights[self.values]
+        indicators = self.values.toarray() if is_sparse(self.values) else self.values
+        return np.where(indicators, class_weights[1], class_weights[0]).prod(axis=1)
+
+    def class_weights(self, class_weight: Any, classes: Array, sample_weight: Array | None) -> Array:
+        """Each class's weight. For indicators, the weight of a 0 and of a 1 in each column."""
+        if self.values.ndim == 2:
+            if class_weight != "balanced":
+                ones = _weights_from(class_weight, classes)
+                return np.array([np.ones_like(ones), ones])
+            weights = np.ones(self.values.shape[0]) if sample_weight is None else sample_weight
+            totals = np.array([weights.sum() - self.values.T @ weights, self.values.T @ weights])
+        elif class_weight != "balanced":
+            return _weights_from(class_weight, classes)
+        else:
+            totals = np.bincount(self.values, sample_weight, self.class_count)
+        present = totals > 0
+        return totals.sum(axis=0) / present.sum(axis=0) / np.where(present, totals, np.inf)
+
+
+def _weights_from(class_weight: Any, classes: Array) -> Array:
+    return compute_class_weight(dict(class_weight), classes=classes, y=classes)
+
+
+def decide(outputs: Array, multilabel: bool) -> Array:
+    """From probabilities to what `Labels.values` holds."""
+    if multilabel:
+        return (outputs > 0.5).astype(int)
+    return outputs.argmax(axis=1) if outputs.shape[1] > 1 else (outputs[:, 0] > 0.5).view(np.int8)

@@ -1,0 +1,447 @@
+"""What MLPClassifier and MLPRegressor share."""
+
+import math
+import warnings
+from collections.abc import Callable, Mapping
+from numbers import Integral
+from time import perf_counter
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import NotFittedError
+from sklearn.metrics import check_scoring, get_scorer_names
+from sklearn.model_selection import train_test_split
+from sklearn.utils import Tags, check_random_state
+
+from bpfast import parameters as rules
+from bpfast.arrays import FLOAT64, Array, as_sample_weight, finite_source, mean_weight
+from bpfast.engine.source import Source
+from bpfast.estimators.base import Estimator, check_lengths
+from bpfast.estimators.session import Session
+from bpfast.initialization import draw_layers, glorot
+from bpfast.layers import Layers
+from bpfast.network import Network
+from bpfast.training.objective import Examples, Objective
+from bpfast.training.solver import Solver
+from bpfast.training.trainer import Trainer
+
+# SciPy's default, which scikit-learn leaves alone: 1e7 machine epsilons.
+_LBFGS_LOSS_TOLERANCE = 1e7 * float(np.finfo(np.float64).eps)
+_AUTO_BATCH = 200
+
+
+class Targets(NamedTuple):
+    """Checked targets."""
+
+    y: Any  # as the user's scorer expects them
+    encoded: Any  # as the default score compares them
+    source: Source
+    output_activation: str
+    sample_weight: Array | None
+
+
+class _OnNetwork:
+    """A fitted attribute that lives on `network_`, and on the estimator until there is one."""
+
+    def __init__(self, name_there: str) -> None:
+        self._there = name_there
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, model: Any, owner: type | None = None) -> Any:
+        if model is None:
+            return self
+        if "network_" in vars(model):
+            return getattr(model.network_, self._there)
+        if self._name in vars(model):
+            return vars(model)[self._name]
+        raise AttributeError(f"{type(model).__name__!r} object has no attribute {self._name!r}")
+
+    def __set__(self, model: Any, value: Any) -> None:
+        if "network_" in vars(model):
+            setattr(model.network_, self._there, value)
+        else:
+            vars(model)[self._name] = value
+
+    def __delete__(self, model: Any) -> None:
+        self.__get__(model)
+        if "network_" in vars(model):
+            vars(model).update({name: getattr(model, name) for name in _ON_NETWORK})
+            del model.network_
+        del vars(model)[self._name]
+
+
+_ON_NETWORK = ("coefs_", "intercepts_", "out_activation_", "loss_curve_")
+
+
+def is_stochastic(model: "MLP") -> bool:
+    if model.solver == "lbfgs":
+        raise AttributeError("partial_fit needs solver='sgd' or 'adam', but solver is 'lbfgs'.")
+    return True
+
+
+class MLP(Estimator):
+    """Parameters and data in, a trained `Network` out. Subclasses deal with the targets."""
+
+    _rules: ClassVar[Mapping[str, rules.Rule]] = rules.COMMON | {
+        "hidden_layer_sizes": rules.COUNT | rules.sequence_of(rules.COUNT),
+        "activation": rules.one_of(*rules.HIDDEN_ACTIVATIONS),
+        "solver": rules.one_of("lbfgs", "sgd", "adam"),
+        "alpha": rules.NON_NEGATIVE,
+        "batch_size": rules.one_of("auto") | rules.COUNT,
+        "learning_rate": rules.one_of("constant", "invscaling", "adaptive"),
+        "learning_rate_init": rules.POSITIVE,
+        "power_t": rules.NON_NEGATIVE,
+        "max_iter": rules.COUNT,
+        "shuffle": rules.BOOLEAN,
+        "tol": rules.NON_NEGATIVE,
+        "verbose": rules.VERBOSE,
+        "warm_start": rules.BOOLEAN,
+        "momentum": rules.number(0, 1, "[]"),
+        "nesterovs_momentum": rules.BOOLEAN,
+        "early_stopping": rules.BOOLEAN,
+        "validation_fraction": rules.FRACTION,
+        "beta_1": rules.FRACTION,
+        "beta_2": rules.FRACTION,
+        "epsilon": rules.POSITIVE,
+        "n_iter_no_change": rules.COUNT
+        | rules.Rule("infinity", lambda value: isinstance(value, float) and value == math.inf),
+        "max_fun": rules.COUNT,
+        "scoring": rules.NONE
+        | rules.CALLABLE
+        | rules.one_of("loss", *get_scorer_names())._replace(words="'loss', or a scorer's name"),
+        "dropout": rules.FRACTION,
+        "max_time": rules.NONE | rules.POSITIVE,
+    }
+
+    hidden_layer_sizes: Any
+    activation: str
+    solver: str
+    alpha: float
+    batch_size: Any
+    learning_rate: str
+    learning_rate_init: float
+    power_t: float
+    max_iter: int
+    shuffle: bool
+    random_state: Any
+    tol: float
+    verbose: bool | int
+    warm_start: bool
+    momentum: float
+    nesterovs_momentum: bool
+    early_stopping: bool
+    validation_fraction: float
+    beta_1: float
+    beta_2: float
+    epsilon: float
+    n_iter_no_change: float
+    max_fun: int
+    scoring: Any
+    dropout: float
+    max_time: float | None
+    n_threads: int | None
+
+    coefs_ = _OnNetwork("weights")
+    intercepts_ = _OnNetwork("biases")
+    out_activation_ = _OnNetwork("output_activation")
+    loss_curve_ = _OnNetwork("loss_curve")
+    network_: Network
+    n_iter_: int
+    t_: int
+    loss_: float
+    best_loss_: float | None
+    validation_scores_: list[float] | None
+    best_validation_score_: float | None
+    _no_improvement_count: int
+    _rate_cuts: int
+    _weight_seen: tuple[float, int]  # the sum of the weights that partial_fit has had, and rows
+
+    def _keep(self, parameters: dict[str, Any]) -> None:
+        """Store a constructor's `locals()`."""
+        vars(self).update((name, value) for name, value in parameters.items() if name != "self")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        state = vars(self)
+        return "network_" in state or ("coefs_" in state and "intercepts_" in state)
+
+    # What a subclass provides.
+
+    def _learn_targets(self, y: Any, fresh: bool, incremental: bool, classes: Any) -> Any:
+        """Check the form of y, and record what the model learns from it."""
+        raise NotImplementedError
+
+    def _encode(self, y: Any, weights: Array | None, dtype: np.dtype, like: Targets | None) -> Targets:
+        """The targets for a result of `_learn_targets`, or for validation rows `like` those."""
+        raise NotImplementedError
+
+    def _loss(self) -> Objective:
+        """The loss, with no penalty."""
+        raise NotImplementedError
+
+    def _default_score(self, encoded: Any, weights: Array | None) -> Callable[[Array], float]:
+        """A function from the network's outputs to their score."""
+        raise NotImplementedError
+
+    def _default_output(self, outputs: int) -> str:
+        """The output activation of weights that a user assigned."""
+        raise NotImplementedError
+
+    def _strata(self, targets: Targets) -> Array | None:
+        return None
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        X_val: ArrayLike | None = None,
+        y_val: ArrayLike | None = None,
+        sample_weight_val: ArrayLike | None = None,
+    ) -> Self:
+        """Train on X and y.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+        sample_weight : array-like of shape (n_samples,), optional
+            Non-negative, and not all zero.
+        X_val, y_val, sample_weight_val : array-like, optional
+            Rows for `early_stopping` to score, in place of a share of X.
+
+        Returns
+        -------
+        self
+        """
+        validation = (X_val, y_val, sample_weight_val)
+        if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
+            raise ValueError("X_val and y_val go together, and sample_weight_val needs both.")
+        if X_val is not None and not self.early_stopping:
+            raise ValueError("X_val is for early stopping, but early_stopping is False.")
+        self._transact(MLP._train, X, y, sample_weight, False, None, validation)
+        if not self.warm_start:
+            self.network_.state.release()
+        return self
+
+    def _train(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        incremental: bool,
+        classes: Any,
+        validation: tuple[Any, Any, Any] = (None, None, None),
+    ) -> None:
+        start = perf_counter()
+        self._check_parameters()
+        if incremental and self.early_stopping:
+            raise ValueError("partial_fit does not support early_stopping=True")
+        if self.dropout and self.solver == "lbfgs":
+            raise rules.ParameterError("dropout needs solver='sgd' or 'adam', not 'lbfgs'.")
+        fresh = not (self.__sklearn_is_fitted__() and (incremental or self.warm_start))
+        table = self._table(X, reset=fresh or "n_features_in_" not in vars(self))
+        labels = self._learn_targets(y, fresh, incremental, classes)
+        check_lengths(table, labels, "y")
+        dtype = None if fresh or "network_" not in vars(self) else self.network_.dtype
+        if dtype is None:
+            exact = self.solver == "lbfgs" and self.precision == "auto"
+            dtype = FLOAT64 if exact else self._dtype_for(table)
+        inputs = finite_source(table, "X", dtype)
+        targets = self._encode(labels, as_sample_weight(sample_weight, table.shape[0]), dtype, None)
+        network = self._network_for(table, targets, fresh)
+        examples = Examples(inputs, targets.source, targets.sample_weight)
+
+        score = None
+        if validation[0] is not None:
+            score = self._own_validation(*validation, targets, dtype)
+        elif self.early_stopping:
+            training_rows, rows = self._split(targets)
+            examples = examples._replace(rows=training_rows)
+            score = self._scorer(X, table, targets, rows, dtype)
+
+        objective, solver = self._objective(examples, incremental), self._solver(examples.row_count)
+        epochs = 1 if incremental else self.max_iter
+        trainer = Trainer(network, dtype, examples, objective, solver, network.state, epochs)
+        network.dtype = dtype
+        if self.max_time is not None and not incremental:
+            trainer.deadline = start + self.max_time
+        data = None
+        if self._has_callbacks():
+            metadata = {} if sample_weight is None else {"sample_weight": sample_weight}
+            data = {"X": X, "y": y, "metadata": metadata}
+        Session(self, trainer, score, incremental).run(data)
+
+    def _hidden_sizes(self) -> tuple[int, ...]:
+        sizes = self.hidden_layer_sizes
+        return (int(sizes),) if isinstance(sizes, Integral) else tuple(map(int, sizes))
+
+    def _network_for(self, table: Any, targets: Targets, fresh: bool) -> Network:
+        inputs, outputs = table.shape[1], targets.source.shape[1]
+        if fresh:
+            random = check_random_state(self.random_state)
+            scheme = glorot(2 if self.activation in ("logistic", "sigmoid") else 6, zero_biases=False)
+            sizes = (inputs, *self._hidden_sizes(), outputs)
+            weights, biases = draw_layers(sizes, scheme, random, self._dtype_for(table))
+            self._hold(weights, biases, targets.output_activation, random)
+        elif "network_" not in vars(self):
+            self._adopt_assigned_weights(targets.output_activation)
+        network = self.network_
+        sizes = network.layer_sizes
+        if (sizes[0], sizes[-1]) != (inputs, outputs):
+            raise ValueError(
+                f"The weights are for {sizes[0]} features and {sizes[-1]} outputs, but X and y "
+                f"need {inputs} and {outputs}."
+            )
+        if self._hidden_sizes() not in (self._hidden_sizes_at_start, sizes[1:-1]):
+            raise ValueError(
+                f"hidden_layer_sizes is now {self.hidden_layer_sizes}, but training goes on from "
+                f"hidden layers of {sizes[1:-1]}. For a new shape, fit with warm_start=False."
+            )
+        loss = self._loss()
+        network.activation, network.n_threads = self.activation, self.n_threads
+        network.output_activation, network.loss = targets.output_activation, loss.loss
+        if loss.loss in ("huber", "quantile"):
+            setattr(network, "quantile" if loss.loss == "quantile" else "huber_delta", loss.loss_shape)
+        self.n_layers_, self.n_outputs_ = len(sizes), outputs
+        return network
+
+    def _hold(self, weights: Any, biases: Any, output_activation: str, random: Any) -> None:
+        """Begin with a new network, and no history."""
+        for name in _ON_NETWORK:
+            vars(self).pop(name, None)
+        layers = Layers(weights, biases, self.activation, output_activation, self.precision, self.n_threads)
+        self.network_ = Network.around(layers, self._loss().loss, random)
+        self._hidden_sizes_at_start = self._hidden_sizes()
+        self.n_iter_ = self.t_ = self._no_improvement_count = self._rate_cuts = 0
+        self.best_loss_, self.validation_scores_, self.best_validation_score_ = math.inf, None, None
+        self._weight_seen = (0.0, 0)
+
+    def _adopt_assigned_weights(self, output_activation: str | None = None) -> None:
+        self._check_parameters()
+        sizes = Layers(self.coefs_, self.intercepts_, self.activation, "identity").layer_sizes
+        output = output_activation or vars(self).get("out_activation_") or self._default_output(sizes[-1])
+        self._hold(self.coefs_, self.intercepts_, output, check_random_state(self.random_state))
+
+    def _outputs(self, X: Any, raw: bool = False, complement: bool = False) -> Array:
+        if "network_" not in vars(self):
+            if not self.__sklearn_is_fitted__():
+                raise NotFittedError(
+                    f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first."
+                )
+            self._adopt_assigned_weights()
+        network = self.network_
+        network.n_threads = self.n_threads
+        return network.propagate(self._table(X), None, raw, complement)
+
+    def _split(self, targets: Targets) -> tuple[Array, Array]:
+        """The training rows, in their present order, and the validation rows."""
+        state, count = self.network_.state, targets.source.shape[0]
+        if state.split is None or sum(map(len, state.split)) != count:
+            training, validation = train_test_split(
+                np.arange(count),
+                random_state=state.random,
+                test_size=self.validation_fraction,
+                stratify=self._strata(targets),
+            )
+            if len(validation) < 2:
+                raise ValueError(
+                    "The validation set is too small: it needs 2 rows. Raise validation_fraction, "
+                    "or pass more rows."
+                )
+            state.split = training, validation
+        state.split = np.require(state.split[0], requirements="W"), state.split[1]
+        return state.split
+
+    def _own_validation(
+        self, X: Any, y: Any, sample_weight: Any, like: Targets, dtype: np.dtype
+    ) -> Callable[[], float]:
+        table = self._table(X)
+        labels = self._as_y(y, "y_val")
+        check_lengths(table, labels, "y_val")
+        finite_source(table, "X_val", dtype)
+        weights = as_sample_weight(sample_weight, table.shape[0], "sample_weight_val")
+        targets = self._encode(labels, weights, dtype, like)
+        if targets.source.shape[1] != like.source.shape[1]:
+            raise ValueError(
+                f"y_val has {targets.source.shape[1]} columns, but y has {like.source.shape[1]}."
+            )
+        return self._scorer(X, table, targets, None, dtype)
+
+    def _as_y(self, y: Any, name: str) -> Any:
+        raise NotImplementedError
+
+    def _scorer(
+        self, X: Any, table: Any, targets: Targets, rows: Array | None, dtype: np.dtype
+    ) -> Callable[[], float]:
+        """A function that scores the network's present weights on these rows, or on all."""
+        network = self.network_
+
+        def pick(values: Any) -> Any:
+            return values if values is None or rows is None else getattr(values, "iloc", values)[rows]
+
+        weights = pick(targets.sample_weight)
+        if weights is not None and not weights.any():
+            raise ValueError("The validation rows' sample weights are all zero.")
+        if self.scoring is None:
+            score = self._default_score(pick(targets.encoded), weights)
+            return lambda: score(network.propagate(table, rows))
+        if self.scoring == "loss":
+            examples = Examples(finite_source(table, "X", dtype), targets.source, targets.sample_weight, rows)
+            objective = self._loss()._replace(mean_weight=1.0 if weights is None else weights.mean())
+
+            def minus_loss() -> float:
+                with Trainer(network, dtype, examples, objective, Solver("evaluate")) as trainer:
+                    return -trainer.run()
+
+            return minus_loss
+        scorer = check_scoring(self, self.scoring)
+        X_val, y_val = pick(X if "feature_names_in_" in vars(self) else table), pick(targets.y)
+        extra = {} if weights is None else {"sample_weight": weights}
+        return lambda: scorer(self, X_val, y_val, **extra)
+
+    def _objective(self, examples: Examples, incremental: bool) -> Objective:
+        weights, rows = examples.sample_weight, examples.row_count
+        total = float(rows)
+        if weights is not None:
+            total = float((weights if examples.rows is None else weights[examples.rows]).sum())
+        if incremental:
+            total, rows = total + self._weight_seen[0], rows + self._weight_seen[1]
+        self._weight_seen = (total, rows) if incremental else (0.0, 0)
+        return self._loss()._replace(
+            mean_weight=mean_weight(total, rows), alpha=self.alpha, dropout=self.dropout
+        )
+
+    def _solver(self, rows: int) -> Solver:
+        if self.solver == "lbfgs":
+            return Solver(
+                "lbfgs",
+                gradient_tolerance=self.tol,
+                loss_tolerance=_LBFGS_LOSS_TOLERANCE,
+                max_evaluations=self.max_fun,
+            )
+        batch_size = _AUTO_BATCH if self.batch_size == "auto" else int(self.batch_size)
+        if batch_size > rows and self.batch_size != "auto":
+            warnings.warn(
+                f"Got `batch_size` {batch_size}, larger than the sample size, {rows}. It is going "
+                f"to be clipped.",
+                stacklevel=5,
+            )
+        return Solver(
+            self.solver,
+            self.learning_rate_init,
+            batch_size,
+            self.shuffle,
+            self.momentum if self.solver == "sgd" else self.beta_1,
+            self.nesterovs_momentum,
+            self.beta_2,
+            self.epsilon,
+        )

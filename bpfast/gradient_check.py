@@ -1,0 +1,70 @@
+"""Backpropagation's gradient against central differences."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bpfast import parameters as rules
+from bpfast.arrays import FLOAT64, as_table
+from bpfast.layers import Layers
+from bpfast.network import Network
+from bpfast.training.flat import flatten, unflatten
+from bpfast.training.objective import Examples, Objective
+from bpfast.training.solver import Solver
+from bpfast.training.trainer import Trainer
+
+_RULES = {
+    "net": rules.Rule("a Network", lambda value: isinstance(value, Network)),
+    "weight_decay": rules.NON_NEGATIVE,
+    "epsilon": rules.POSITIVE,
+}
+
+
+def check_gradient(
+    net: Network, X: ArrayLike, T: ArrayLike, *, weight_decay: float = 0.0, epsilon: float = 1e-5
+) -> float:
+    """‖numeric − analytic‖ / ‖numeric + analytic‖, over all weights and biases.
+
+    It works in float64 whatever the network's precision, and leaves the network as it was. Each
+    weight costs two passes over the rows, so use a small network.
+
+    Parameters
+    ----------
+    net : Network
+    X, T : array-like
+        As for `Network.train`.
+    weight_decay : float, default=0.0
+    epsilon : float, default=1e-5
+        How far each weight is moved, each way.
+
+    Examples
+    --------
+    >>> from bpfast import Network, check_gradient
+    >>> check_gradient(Network((2, 3, 1), random_state=0), [[0.1, 0.9]], [1]) < 1e-9
+    True
+    """
+    rules.check("check_gradient", _RULES, locals())
+    objective = net.objective()._replace(weight_decay=weight_decay)
+    return relative_difference(net, net.examples(as_table(X, "X"), T, FLOAT64), objective, epsilon)
+
+
+def relative_difference(
+    layers: Layers, examples: Examples, objective: Objective, epsilon: float = 1e-5
+) -> float:
+    """`check_gradient` for any objective."""
+    point = flatten(layers.arrays_as(FLOAT64))
+    analytic, numeric = np.empty_like(point), np.empty_like(point)
+    at = unflatten(point, layers.layer_sizes)
+    with Trainer(layers, FLOAT64, examples, objective, Solver("gradient")) as trainer:
+        trainer.gradient(unflatten(analytic, layers.layer_sizes))
+
+        def loss_with(index: int, value: float) -> float:
+            point[index] = value
+            trainer.workspace.load(*at)
+            trainer.workspace.steps = 0  # the same dropout masks every time
+            return trainer.run()
+
+        for index, value in enumerate(point.tolist()):
+            rise = loss_with(index, value + epsilon) - loss_with(index, value - epsilon)
+            numeric[index], point[index] = rise / (2 * epsilon), value
+    difference = np.linalg.norm(numeric - analytic)
+    return float(difference and difference / np.linalg.norm(numeric + analytic))

@@ -1,0 +1,148 @@
+"""The model itself: plain arrays and the names of their activations, and prediction from them."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bpfast import engine
+from bpfast.arrays import FLOAT32, FLOAT64, Array, as_numbers, as_source, refuse_non_finite
+from bpfast.threads import allowed_threads
+
+if TYPE_CHECKING:
+    from bpfast.engine.interface import Predictor
+
+
+class OutputOverflowError(ValueError):
+    """Finite inputs gave an output that is not finite."""
+
+
+class Layers:
+    """Fully connected layers. Users may write into `weights` and `biases`, or replace them.
+
+    `dtype` is the precision of training. Under ``precision="auto"`` it is None until then.
+    """
+
+    _bound: "tuple[Predictor, tuple[object, ...]] | None" = None
+
+    def __init__(
+        self,
+        weights: list[Array],
+        biases: list[Array],
+        activation: str | Sequence[str],
+        output_activation: str,
+        precision: str = "auto",
+        n_threads: int | None = None,
+    ) -> None:
+        self.weights, self.biases = weights, biases
+        self.activation = activation if isinstance(activation, str) else tuple(activation)
+        self.output_activation = output_activation
+        self.precision, self.n_threads = precision, n_threads
+        self.dtype: np.dtype | None = None if precision == "auto" else np.dtype(precision)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_bound"}
+
+    @property
+    def layer_sizes(self) -> tuple[int, ...]:
+        """The number of inputs, then of each layer's units."""
+        shapes = [np.shape(matrix) for matrix in self.weights]
+        if not shapes or len(shapes) != len(self.biases):
+            raise ValueError(
+                f"There are {len(shapes)} weight arrays and {len(self.biases)} bias arrays, but "
+                f"each layer needs one of each."
+            )
+        for number, (shape, vector) in enumerate(zip(shapes, self.biases, strict=True)):
+            if len(shape) != 2 or 0 in shape:
+                raise ValueError(f"weights[{number}] has shape {shape}, not (fan_in, fan_out).")
+            if number and shape[0] != shapes[number - 1][1]:
+                raise ValueError(
+                    f"weights[{number}] has {shape[0]} rows, but the layer before it has "
+                    f"{shapes[number - 1][1]} units."
+                )
+            if np.shape(vector) != shape[1:]:
+                raise ValueError(
+                    f"biases[{number}] has shape {np.shape(vector)}, but weights[{number}] has "
+                    f"{shape[1]} columns."
+                )
+        return (shapes[0][0], *(shape[1] for shape in shapes))
+
+    @property
+    def activations(self) -> tuple[str, ...]:
+        """The engine's name for each layer's activation, the output layer's last."""
+        hidden, count = self.activation, len(self.weights) - 1
+        names = [hidden] * count if isinstance(hidden, str) else list(hidden)
+        if len(names) != count:
+            raise ValueError(
+                f"activation has {len(names)} names, but there are {count} hidden layers."
+            )
+        return tuple("sigmoid" if n == "logistic" else n for n in (*names, self.output_activation))
+
+    def arrays_as(self, dtype: np.dtype) -> tuple[list[Array], list[Array]]:
+        """The weights and biases as the engine needs them: the same arrays, where they are."""
+        self.layer_sizes  # noqa: B018 - checks the shapes
+        with np.errstate(over="ignore"):
+            weights, biases = (
+                [np.require(as_numbers(array, name), dtype, "CA") for array in arrays]
+                for name, arrays in (("weights", self.weights), ("biases", self.biases))
+            )
+        return weights, biases
+
+    def refuse_non_finite(self, dtype: np.dtype) -> None:
+        """Raise a `ValueError` that names the first weight or bias that is not finite, if any."""
+        for name, arrays in zip(("weights", "biases"), self.arrays_as(dtype), strict=True):
+            for number, array in enumerate(arrays):
+                refuse_non_finite(np.atleast_2d(array), f"{name}[{number}]", dtype)
+
+    def dtype_for(self, table: Any) -> np.dtype:
+        """The precision of a prediction: under "auto", that of the rows and weights together."""
+        if self.precision != "auto":
+            return np.dtype(self.precision)
+        dtypes = (np.asarray(array).dtype for array in (*self.weights, *self.biases))
+        single = all(d == FLOAT32 for d in dtypes) and np.can_cast(table.dtype, FLOAT32)
+        return FLOAT32 if single else FLOAT64
+
+    @staticmethod
+    def check_width(table: Any, inputs: int) -> None:
+        if table.shape[1] != inputs:
+            raise ValueError(f"X has {table.shape[1]} columns, but the network has {inputs} inputs.")
+
+    def count_threads(self) -> int:
+        return allowed_threads(self.n_threads)
+
+    def _predictor(self, table: Any) -> "Predictor":
+        key = (table.dtype, self.activation, self.output_activation, self.precision)
+        bound = self._bound
+        if bound is not None and bound[1] == key and bound[0].reads(self.weights, self.biases):
+            return bound[0]
+        dtype = self.dtype_for(table)
+        predictor = engine.kernels(dtype).Predictor(*self.arrays_as(dtype), self.activations)
+        self._bound = (predictor, key) if predictor.reads(self.weights, self.biases) else None
+        return predictor
+
+    def propagate(
+        self, table: Any, rows: Array | None = None, raw: bool = False, complement: bool = False
+    ) -> Array:
+        """The outputs for a result of `as_table`, or for some of its rows.
+
+        `raw` stops before the output activation. `complement` gives a sole output y as (1 - y, y).
+        """
+        predictor = self._predictor(table)
+        if table.shape[1] != predictor.inputs:
+            self.check_width(table, predictor.inputs)
+        source = table if type(table) is np.ndarray else as_source(table, "X")
+        outputs = predictor.predict(source, self.count_threads, rows, raw, complement)
+        if outputs is None:
+            dtype = self.dtype_for(table)
+            refuse_non_finite(table, "X", dtype)
+            self.refuse_non_finite(dtype)
+            raise OutputOverflowError(
+                f"The network's outputs overflow {dtype}. Scale X as the training rows were."
+            )
+        return outputs
+
+    def section(self, start: int, stop: int) -> "Layers":
+        """Layers `start` to `stop` as a model of their own, on the same arrays."""
+        *hidden, last = self.activations[start:stop]
+        weights, biases = list(self.weights[start:stop]), list(self.biases[start:stop])
+        return Layers(weights, biases, hidden, last, self.precision, self.n_threads)

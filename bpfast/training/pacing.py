@@ -1,0 +1,86 @@
+"""How many threads train, and for how long before Python has a look.
+
+The result does not depend on either, so both can follow the clock.
+"""
+
+import math
+from itertools import pairwise
+
+# A thread needs this many multiply-adds a step to earn its barriers, and this many in the
+# whole call to earn its start.
+_STEP_WORK = 100_000
+_CALL_WORK = 10_000_000
+# A solver's update costs a weight about as much as this many rows do.
+_UPDATE_ROWS = 12
+# Multiply-adds a second that even a slow core reaches. Sizes the first slice.
+_SLOW_RATE = 1e9
+# Seconds in a slice: short enough for Ctrl-C, long enough that Python's share is nothing.
+_SLICE = 0.02
+# Seconds over which one thread count is timed.
+_TRIAL = 0.002
+# The share of the time that may be lost to trying other thread counts.
+_CURIOSITY = 0.01
+
+
+def work_per_row(layer_sizes: tuple[int, ...], batch_size: int, stored: float) -> float:
+    """Roughly the multiply-adds of training on one row, which has `stored` values."""
+    first, *rest = (fan_in * fan_out for fan_in, fan_out in pairwise(layer_sizes))
+    products = 2 * stored * layer_sizes[1] + 3 * sum(rest) + 200 * len(layer_sizes)
+    return products + 2 * _UPDATE_ROWS * (first + sum(rest)) / batch_size
+
+
+def useful_threads(row_work: float, batch_size: int, total_rows: float) -> int:
+    return max(1, int(row_work * min(batch_size / _STEP_WORK, total_rows / _CALL_WORK)))
+
+
+class Pacer:
+    """Times each slice, and keeps to the thread count that is fastest now.
+
+    Where the cores are busy or far apart, fewer threads win, and that changes during a fit. So a
+    neighbouring count is tried whenever the time spent has earned what the trial may lose.
+    """
+
+    def __init__(self, most_threads: int, row_work: float) -> None:
+        self.threads = self._best = most_threads
+        self.rows = max(1, int(_SLICE * _SLOW_RATE / row_work))
+        self._counts = sorted({math.ceil(most_threads / 2**n) for n in range(most_threads)})
+        self._cost: dict[int, float] = {}  # seconds a row, the longest untried first
+        self._credit = 0.0
+        self._settled = False
+        self._seconds, self._rows = 0.0, 0
+
+    def record(self, rows: int, seconds: float) -> None:
+        """Take the time of the last slice, and set `threads` and `rows` for the next."""
+        self._seconds += seconds
+        self._rows += rows
+        if self._seconds < _TRIAL / (1 if self._settled else 8):
+            return
+        spent, rows, threads = self._seconds, self._rows, self.threads
+        self._seconds, self._rows = 0.0, 0
+        if threads != self._best:
+            self._credit -= max(0.0, spent - rows * self._cost[self._best])
+        if not self._settled:
+            # The first moments with a new count go on waking threads and filling caches.
+            self._settled = True
+            self.rows = max(1, int(_TRIAL * rows / spent))
+            return
+        previous = self._cost.pop(threads, spent / rows)
+        self._cost[threads] = (previous + spent / rows) / 2 if threads == self._best else spent / rows
+        self._credit += _CURIOSITY * spent
+        self._best = min(self._cost, key=self._cost.__getitem__)
+        self.threads = self._rival(spent) or self._best
+        self._settled = self.threads == threads
+        length = _SLICE if self._settled and len(self._counts) == 1 else _TRIAL
+        self.rows = max(1, int(length / (1 if self._settled else 8) * rows / spent))
+
+    def _rival(self, trial_seconds: float) -> int | None:
+        place = self._counts.index(self._best)
+        neighbours = [c for c in self._counts[max(0, place - 1) : place + 2] if c != self._best]
+        if not neighbours:
+            return None
+        ages = list(self._cost)
+        rival = min(neighbours, key=lambda count: ages.index(count) if count in ages else -1)
+        # An untried count is guessed to scale perfectly.
+        best = self._cost[self._best]
+        slowdown = self._cost.get(rival, best * self._best / rival) / best
+        return rival if self._credit >= trial_seconds * max(0.1, min(slowdown - 1, 1)) else None

@@ -1,0 +1,20 @@
+"""A progress bar for the fit loop."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from bpfast.training.loop import Watcher
+
+
+@contextmanager
+def progress_bar(epochs: int, title: str | None = None) -> Iterator[Watcher]:
+    """A watcher that shows the epochs and the latest loss."""
+    from tqdm.auto import tqdm
+
+    with tqdm(total=epochs, desc=title, unit="epoch") as bar:
+
+        def show(loss: float) -> None:
+            bar.set_postfix_str(f"loss={loss:.6g}", refresh=False)
+            bar.update()
+
+        yield show

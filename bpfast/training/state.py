@@ -1,0 +1,90 @@
+"""What carries over from one training call to the next."""
+
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.random import RandomState
+
+from bpfast import engine
+from bpfast.arrays import Array
+from bpfast.engine import Plan
+
+if TYPE_CHECKING:
+    from bpfast.engine.interface import Workspace
+
+# One value beside each weight, and one beside each bias.
+Moment = tuple[list[Array], list[Array]]
+
+
+def empty_like_layers(layer_sizes: tuple[int, ...], dtype: np.dtype) -> Moment:
+    shapes = list(pairwise(layer_sizes))
+    return [np.empty(s, dtype) for s in shapes], [np.empty(s[1], dtype) for s in shapes]
+
+
+class TrainingState:
+    """The random stream, the row order, and the solver's step count and moments.
+
+    Between short calls the moments stay in their workspace. Otherwise they are plain arrays.
+    """
+
+    def __init__(self, random: RandomState) -> None:
+        self.random = random
+        self.order: Array | None = None  # of all rows
+        self.split: tuple[Array, Array] | None = None  # training rows in order, validation rows
+        self.dropout_seed: int | None = None
+        self.forget_solver()
+
+    def forget_solver(self) -> None:
+        self.solver: str | None = None
+        self.steps = 0
+        self.moments: list[Moment] = []
+        self._workspace: Workspace | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | self._solver_state()
+
+    def _solver_state(self) -> dict[str, Any]:
+        workspace = self._workspace
+        if workspace is None:
+            return {}
+        sizes = workspace.plan.layer_sizes
+        moments = [empty_like_layers(sizes, workspace.dtype) for _ in range(workspace.moments)]
+        for number, moment in enumerate(moments, 1):
+            workspace.store(*moment, number)
+        return {"steps": workspace.steps, "moments": moments, "_workspace": None}
+
+    def release(self) -> None:
+        """Give up the workspace, and keep what it held."""
+        vars(self).update(self._solver_state())
+
+    def workspace(self, solver: str, plan: Plan, dtype: np.dtype) -> "Workspace":
+        """A workspace that holds this solver's state. Another solver starts afresh."""
+        if solver != self.solver:
+            self.forget_solver()
+        workspace = self._workspace
+        if workspace is not None and workspace.plan == plan and workspace.dtype == dtype:
+            return workspace
+        self.release()
+        workspace = engine.kernels(dtype).Workspace(plan)
+        shapes = list(pairwise(plan.layer_sizes))
+        if all([m.shape for m in weights] == shapes for weights, _ in self.moments):
+            workspace.steps = self.steps
+            for number, moment in enumerate(self.moments[: workspace.moments], 1):
+                weights, biases = ([np.require(a, dtype, "CA") for a in part] for part in moment)
+                workspace.load(weights, biases, number)
+        self.solver, self.moments, self._workspace = solver, [], workspace
+        return workspace
+
+    def order_of(self, rows: int) -> Array:
+        """The order in which the last epoch left these rows."""
+        order = self.order
+        if order is None or len(order) != rows:
+            order = np.arange(rows)
+        self.order = order if order.flags.writeable else order.copy()
+        return self.order
+
+    def draw_dropout_seed(self) -> int:
+        if self.dropout_seed is None:
+            self.dropout_seed = int(self.random.randint(2**31))
+        return self.dropout_seed
