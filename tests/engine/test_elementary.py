@@ -1,0 +1,58 @@
+import mpmath
+import numpy as np
+import pytest
+
+from bpfast import engine
+
+BOUNDS = {"exp": 1.5, "expm1": 2, "tanh": 4, "log": 3, "log1p": 4}
+
+
+def apply(name, values):
+    values = values.copy()
+    engine.kernels(values.dtype).apply_elementary(name, values)
+    return values
+
+
+def domain(name, dtype, random, count=700):
+    info = np.finfo(dtype)
+    small = np.exp(random.uniform(-60, 0, count))
+    exponents = random.uniform(np.log(info.tiny) + 1, np.log(info.max) - 1, count)
+    return np.concatenate({
+        "exp": [exponents, random.uniform(-2, 2, count), small],
+        "expm1": [-small, random.uniform(-2, 0, count), random.uniform(-60, 0, count)],
+        "tanh": [small, random.uniform(-1, 1, count), random.uniform(-25, 25, count)],
+        "log": [np.exp(exponents), random.uniform(0.5, 2, count), 1 + small[small > info.eps]],
+        "log1p": [small, random.uniform(0, 1, count), [1]],
+    }[name]).astype(dtype)
+
+
+@pytest.mark.parametrize("name", BOUNDS)
+def test_error_is_within_the_stated_ulps(target, dtype, name, random):
+    values = domain(name, dtype, random)
+    results = apply(name, values)
+    with mpmath.workprec(100):
+        errors = [
+            abs(getattr(mpmath, name)(float(x)) - float(y)) / float(np.spacing(abs(y)))
+            for x, y in zip(values, results, strict=True)
+        ]
+    assert max(errors) <= BOUNDS[name]
+
+
+@pytest.mark.parametrize("name", BOUNDS)
+def test_error_is_within_the_stated_ulps_on_a_million_float32_values(target, name, random):
+    values = domain(name, np.float32, random, 400_000)
+    exact = getattr(np, name)(values.astype(float))
+    errors = abs(apply(name, values) - exact) / np.spacing(abs(exact).astype(np.float32))
+    assert errors.max() <= BOUNDS[name]
+
+
+def test_limits_are_exact(target, dtype):
+    edges = np.array([-np.inf, -1e30, 0, 1e30, np.inf], dtype)
+    assert apply("exp", edges).tolist() == [0, 0, 1, np.inf, np.inf]
+    assert apply("tanh", edges).tolist() == [-1, -1, 0, 1, 1]
+    assert apply("log", np.ones(1, dtype)) == 0
+
+
+@pytest.mark.parametrize("name", BOUNDS)
+def test_nan_passes_through(target, dtype, name):
+    assert np.isnan(apply(name, np.array([np.nan, -np.nan], dtype))).all()
