@@ -12,11 +12,19 @@ from setuptools.command.build_ext import build_ext
 ENGINE = Path("bpfast/engine")
 GENERATED = Path("build/generated")
 
-# Each instruction set's vector width in bytes, and its compiler flags.
-TARGETS: dict[str, tuple[int, list[str]]] = {"baseline": (16, [])}
+# Each instruction set's compiler flags, and then each module's.
+TARGETS = {"baseline": ["-DBPFAST_BYTES=16"]}
 if sysconfig.get_platform().endswith(("x86_64", "amd64")):
-    TARGETS["avx2"] = (32, ["-mavx2", "-mfma"])
-    TARGETS["avx512"] = (64, ["-mavx512f", "-mavx512dq", "-mfma"])
+    TARGETS["avx2"] = ["-DBPFAST_BYTES=32", "-mavx2", "-mfma"]
+    TARGETS["avx512"] = ["-DBPFAST_BYTES=64", "-mavx512f", "-mavx512dq", "-mfma"]
+MODULES = {
+    f"{target}_float{bits}": [*flags, f"-DBPFAST_BITS={bits}"]
+    for target, flags in TARGETS.items()
+    for bits in (32, 64)
+}
+if "avx512" in TARGETS:
+    BFLOAT16 = ["-DBPFAST_PAIRS", "-mavx512bf16", "-mavx512bw"]
+    MODULES["avx512_bfloat16"] = MODULES["avx512_float32"] + BFLOAT16
 
 # Without contraction, a formula rounds the same way wherever it is inlined.
 FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno"]
@@ -39,14 +47,13 @@ def extension(name: str, source: Path, flags: list[str]) -> Extension:
     )
 
 
-def kernels(target: str, bits: int) -> Extension:
+def kernels(name: str) -> Extension:
     # Each module needs a source of its own, or two would share one object file.
-    stub = GENERATED / f"{target}_float{bits}.pyx"
+    stub = GENERATED / f"{name}.pyx"
     if not stub.exists():
         stub.parent.mkdir(parents=True, exist_ok=True)
         stub.write_text('include "kernels.pxi"\n')
-    width, flags = TARGETS[target]
-    return extension(stub.stem, stub, [*flags, f"-DBPFAST_BYTES={width}", f"-DBPFAST_BITS={bits}"])
+    return extension(name, stub, MODULES[name])
 
 
 class BuildKernels(build_ext):
@@ -59,7 +66,7 @@ setup(
     cmdclass={"build_ext": BuildKernels},
     ext_modules=cythonize(
         [extension(name, ENGINE / f"{name}.pyx", []) for name in ("cpu", "team", "source", "shuffle")]
-        + [kernels(target, bits) for target in TARGETS for bits in (32, 64)],
+        + [kernels(name) for name in MODULES],
         build_dir="build/c",
         include_path=[".", ENGINE.as_posix()],
         compiler_directives=DIRECTIVES,

@@ -14,9 +14,15 @@ from bpfast.engine.source import READABLE_DTYPES, Source
 
 Array = NDArray[Any]
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+# The dtype of the weights in each fixed precision.
+DTYPES = {"float64": FLOAT64, "float32": FLOAT32, "bfloat16": FLOAT32}
 
 # Values in each piece of a table that is examined with NumPy: bounds the temporaries.
 _PIECE = 1 << 18
+
+
+def training_dtype(precision: str, table: Any) -> np.dtype:
+    return DTYPES.get(precision, FLOAT32 if table.dtype == FLOAT32 else FLOAT64)
 
 
 def is_sparse(values: object) -> bool:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bpfast import engine
-from bpfast.arrays import FLOAT32, FLOAT64, Array, as_numbers, as_source, refuse_non_finite
+from bpfast.arrays import DTYPES, FLOAT32, FLOAT64, Array, as_numbers, as_source, refuse_non_finite
 from bpfast.threads import allowed_threads
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class Layers:
         self.activation = activation if isinstance(activation, str) else tuple(activation)
         self.output_activation = output_activation
         self.precision, self.n_threads = precision, n_threads
-        self.dtype: np.dtype | None = None if precision == "auto" else np.dtype(precision)
+        self.dtype: np.dtype | None = DTYPES.get(precision)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_bound"}
@@ -97,7 +97,7 @@ class Layers:
     def dtype_for(self, table: Any) -> np.dtype:
         """The precision of a prediction: under "auto", that of the rows and weights together."""
         if self.precision != "auto":
-            return np.dtype(self.precision)
+            return DTYPES[self.precision]
         dtypes = (np.asarray(array).dtype for array in (*self.weights, *self.biases))
         single = all(d == FLOAT32 for d in dtypes) and np.can_cast(table.dtype, FLOAT32)
         return FLOAT32 if single else FLOAT64

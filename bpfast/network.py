@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from bpfast import parameters as rules
 from bpfast.arrays import (
-    FLOAT32,
+    DTYPES,
     FLOAT64,
     Array,
     as_sample_weight,
@@ -18,6 +18,7 @@ from bpfast.arrays import (
     finite_source,
     is_sparse,
     mean_weight,
+    training_dtype,
 )
 from bpfast.engine import source as sources
 from bpfast.initialization import SCHEMES, draw_layers
@@ -82,8 +83,9 @@ class Network(Layers):
         The error at which the Huber loss turns from quadratic to linear.
     quantile : float, default=0.5
         The quantile that the quantile loss estimates.
-    precision : {"float64", "float32", "auto"}, default="float64"
-        "auto" is float32 if the first rows trained on are, and otherwise float64.
+    precision : {"float64", "float32", "bfloat16", "auto"}, default="float64"
+        "bfloat16" is float32, with training's large products in bfloat16 where the processor has
+        it. "auto" is float32 if the first rows trained on are, and otherwise float64.
     n_threads : int, optional
         The most threads to use. The result does not depend on it.
     random_state : int or numpy.random.RandomState, optional
@@ -128,7 +130,7 @@ class Network(Layers):
                 f"init_scale needs init='uniform' or init='normal', but init is {init!r}."
             )
         random = random_state if isinstance(random_state, RandomState) else RandomState(random_state)
-        dtype = FLOAT32 if precision == "float32" else FLOAT64
+        dtype = DTYPES.get(precision, FLOAT64)
         weights, biases = draw_layers(layer_sizes, SCHEMES[init](init_scale), random, dtype)
         super().__init__(weights, biases, activation, output_activation, precision, n_threads)
         self._begin(loss, random)
@@ -300,7 +302,7 @@ class Network(Layers):
         if momentum and solver != "sgd":
             raise rules.ParameterError(f"momentum needs solver='sgd', but solver is {solver!r}.")
         table = as_table(X, "X")
-        dtype = self.dtype or (FLOAT32 if table.dtype == FLOAT32 else FLOAT64)
+        dtype = training_dtype(self.precision, table) if self.dtype is None else self.dtype
         weights = as_sample_weight(sample_weight, table.shape[0])
         objective = self.objective()._replace(weight_decay=weight_decay, reduction=reduction)
         if weights is not None:

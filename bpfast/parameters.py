@@ -90,7 +90,7 @@ SEED = (
 )
 # What every model takes.
 COMMON = {
-    "precision": one_of("auto", "float64", "float32"),
+    "precision": one_of("auto", "float64", "float32", "bfloat16"),
     "n_threads": NONE | COUNT,
     "random_state": SEED,
 }

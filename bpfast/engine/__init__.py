@@ -13,7 +13,13 @@ from bpfast.engine.cpu import supported_targets
 if TYPE_CHECKING:
     from bpfast.engine.interface import Kernels
 
-TARGETS = ("baseline", "avx2", "avx512")
+# Each target, with a module that shows it to be built.
+TARGETS = {
+    "baseline": "baseline_float32",
+    "avx2": "avx2_float32",
+    "avx512": "avx512_float32",
+    "avx512_bf16": "avx512_bfloat16",
+}
 
 
 class Plan(NamedTuple):
@@ -31,7 +37,7 @@ class Plan(NamedTuple):
 
 def built_targets() -> list[str]:
     """The instruction sets that this installation has kernels for, slowest first."""
-    return [name for name in TARGETS if find_spec(f"{__name__}.{name}_float64")]
+    return [name for name, module in TARGETS.items() if find_spec(f"{__name__}.{module}")]
 
 
 def usable_targets() -> list[str]:
@@ -53,6 +59,9 @@ def target() -> str:
 
 
 @cache
-def kernels(dtype: np.dtype) -> "Kernels":
-    """The compiled module for float32 or float64."""
-    return cast("Kernels", import_module(f"{__name__}.{target()}_{dtype.name}"))
+def kernels(dtype: np.dtype, bfloat16: bool = False) -> "Kernels":
+    """The module for float32 or float64; if asked, and if there is one, with bfloat16 products."""
+    name = f"{target().removesuffix('_bf16')}_{dtype.name}"
+    if bfloat16 and name == "avx512_float32":
+        name = TARGETS[target()]
+    return cast("Kernels", import_module(f"{__name__}.{name}"))

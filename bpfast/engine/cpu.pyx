@@ -1,6 +1,6 @@
 """What the processor can run. Built for the baseline, so importing it never traps."""
 
-from bpfast.engine.simd cimport has_avx2, has_avx512
+from bpfast.engine.simd cimport has_avx2, has_avx512, has_bfloat16
 
 
 def supported_targets():
@@ -10,4 +10,6 @@ def supported_targets():
         targets.append("avx2")
         if has_avx512():
             targets.append("avx512")
+            if has_bfloat16():
+                targets.append("avx512_bf16")
     return targets

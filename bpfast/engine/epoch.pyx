@@ -48,7 +48,8 @@ cdef struct Desk:
     # What a thread keeps to itself. Its layers are copies, which know the block's height.
     Layer* layers
     Duty* duties
-    real* scratch
+    Scratch scratch
+    real* unit_totals
     Py_ssize_t shard_count
     Span shards
     Span rows
@@ -146,14 +147,16 @@ cdef inline void forward_stage(const Training* t, Desk* desk, const Block* block
     enter_stage(desk, desk.duties[number].shared, me)
     forward(layer, layer.activation if number < t.depth else IDENTITY,
             dropout_of(t, block, steps, number, &dropout), desk.duties[number].forward,
-            desk.scratch)
+            &desk.scratch)
 
 
 cdef void measure_units(Training* t, Desk* desk, Span batch, int64_t steps,
                         Member* me) noexcept nogil:
     # The first hidden layer's mean outputs over the batch, which its error signals need.
     cdef Py_ssize_t shard, unit, units = t.layers[1].y.width, row = batch.begin
+    cdef const Rows* y = &t.layers[1].y
     cdef double* sums
+    cdef Span rows
     cdef Block block
     while row < batch.end:
         block = block_at(t, batch, row)
@@ -161,11 +164,11 @@ cdef void measure_units(Training* t, Desk* desk, Span batch, int64_t steps,
         forward_stage(t, desk, &block, steps, 1, me)
         enter_stage(desk, False, me)
         for shard in range(desk.shards.begin, desk.shards.end):
-            sum_rows(&t.layers[1].y, shard_rows(block.rows, shard, desk.shard_count),
-                     Span(0, units), desk.scratch)
+            rows = shard_rows(block.rows, shard, desk.shard_count)
+            sum_rows(row_of(y, rows.begin), y.stride, rows.end - rows.begin, units, desk.unit_totals)
             sums = t.unit_sums + shard * units
             for unit in range(units):
-                sums[unit] += desk.scratch[unit]
+                sums[unit] += desk.unit_totals[unit]
         barrier(me)
         row += block.rows
     if me.index == 0:
@@ -205,14 +208,14 @@ cdef void propagate(Training* t, Desk* desk, const Block* block, int64_t steps, 
     for shard in range(desk.shards.begin, desk.shards.end):
         t.losses[shard * LOSS_SPACING] += output_error_signals(
             &desk.layers[t.depth], targets, &t.settings.loss, t.row_weights, scale,
-            shard_rows(block.rows, shard, desk.shard_count), desk.scratch)
+            shard_rows(block.rows, shard, desk.shard_count), &desk.scratch)
     if t.settings.step.rule == EVALUATE:
         return
     for number in range(t.depth, 1, -1):
         enter_stage(desk, desk.duties[number].shared, me)
         hidden_error_signals(&desk.layers[number - 1],
                              dropout_of(t, block, steps, number - 1, &dropout),
-                             desk.duties[number].backward, desk.scratch)
+                             desk.duties[number].backward, &desk.scratch)
     enter_stage(desk, False, me)
     for number in range(2 * t.depth):
         if t.parameters[number].partials != NULL:
@@ -230,9 +233,9 @@ cdef void learn(const Training* t, Desk* desk, const Block* block, const Step* s
     for number in range(t.depth, 0, -1):
         duty = &desk.duties[number]
         update(&t.parameters[2 * number - 2], step[0], block.rows, desk.shard_count,
-               duty.weights, desk.scratch)
+               duty.weights, &desk.scratch)
         update(&t.parameters[2 * number - 1], step[0], block.rows, desk.shard_count,
-               duty.biases, desk.scratch)
+               duty.biases, &desk.scratch)
 
 
 cdef inline Step step_for(const Settings* settings, Py_ssize_t rows, double scale,

@@ -141,11 +141,12 @@ cdef vec softmax_error_signals(const Layer* layer, Rows targets, Loss loss, cons
 
 cdef double output_error_signals(const Layer* layer, const Rows* targets, const Loss* loss,
                                  const real* weights, real scale, Span rows,
-                                 real* scratch) noexcept nogil:
+                                 const Scratch* scratch) noexcept nogil:
     # delta = scale * weight * -dE/ds, from the sums s in layer.y. Returns sum(weight * E).
     cdef vec total
     if layer.activation == SOFTMAX:
-        total = softmax_error_signals(layer, targets[0], loss[0], weights, scale, rows, scratch)
+        total = softmax_error_signals(layer, targets[0], loss[0], weights, scale, rows,
+                                      scratch.panel)
     else:
         total = unit_error_signals(layer, targets[0], loss[0], weights, scale, rows)
     return first_lane(sum_across(total))
@@ -158,7 +159,7 @@ cdef inline Product backward_product(const Layer* layer, const Dropout* dropout)
 
 
 cdef void hidden_error_signals(const Layer* layer, const Dropout* dropout, Patch patch,
-                               real* scratch) noexcept nogil:
+                               const Scratch* scratch) noexcept nogil:
     # delta = f'(y) * (delta_above @ W_above.T + penalty)        (rows, n) from (rows, n_above)
     cdef Product product = backward_product(layer, dropout)
     cdef Rows y = layer.y, delta = layer.delta

@@ -9,7 +9,7 @@ cdef inline Product forward_product(const Layer* layer, int activation) noexcept
 
 
 cdef void forward(const Layer* layer, int activation, const Dropout* dropout, Patch patch,
-                  real* scratch) noexcept nogil:
+                  const Scratch* scratch) noexcept nogil:
     # y = f(x @ W + b) * mask / keep        (rows, fan_out) from (rows, fan_in)
     cdef Product product = forward_product(layer, activation)
     cdef Rows y = layer.y
@@ -18,7 +18,7 @@ cdef void forward(const Layer* layer, int activation, const Dropout* dropout, Pa
     cdef vec v
     multiply(&product, patch, scratch)
     if activation == SOFTMAX:
-        softmax(y, y, patch.rows, scratch)
+        softmax(y, y, patch.rows, scratch.panel)
     elif dropout != NULL or (activation != RELU and activation != IDENTITY):
         for row in range(patch.rows.begin, patch.rows.end):
             outputs = row_of(&y, row)

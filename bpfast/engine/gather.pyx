@@ -8,7 +8,6 @@ from bpfast.engine.simd cimport (
     LANES,
     first_lane,
     fma,
-    lane_numbers,
     load,
     load_first,
     prefetch,
@@ -17,7 +16,6 @@ from bpfast.engine.simd cimport (
     store,
     sum_across,
     vec,
-    where_greater,
 )
 from bpfast.engine.source cimport (
     FLOAT32,
@@ -35,8 +33,9 @@ from bpfast.engine.source cimport (
 )
 
 cdef enum:
-    # Shuffled rows miss the cache. This many are requested ahead of the one being copied.
-    ROWS_AHEAD = 8
+    # A table below the first size stays in cache. Of a larger one, the second is kept in flight.
+    CACHED_BYTES = 1 << 18
+    BYTES_AHEAD = 8192
 
 
 cdef struct Selection:
@@ -88,15 +87,21 @@ cdef inline bint is_native(const Table* table) noexcept nogil:
             and table.column_bytes == sizeof(real))
 
 
-cdef inline void one_hot(const Table* table, int32_t label, real* target) noexcept nogil:
-    cdef real rest = table.smoothing / table.width
-    cdef Py_ssize_t column
-    cdef vec distance
-    for column from 0 <= column < table.width by LANES:
-        distance = lane_numbers() - splat(label - column)
-        store(target + column, where_greater(distance * distance, splat(0),
-                                             within(table.width, column, splat(rest), 0),
-                                             splat(1 - table.smoothing + rest)))
+cdef void gather_labels(const Table* table, Selection selection, Span rows,
+                        Rows target) noexcept nogil:
+    cdef real rest = table.smoothing / table.width, peak = 1 - table.smoothing + rest
+    cdef Py_ssize_t row, column, row_bytes = table.row_bytes
+    cdef const char* values = table.values
+    cdef int32_t label
+    cdef vec background
+    for column from 0 <= column < target.width by LANES:
+        background = within(target.width, column, splat(rest), 0)
+        for row in range(rows.begin, rows.end):
+            store(row_of(&target, row) + column, background)
+    for row in range(rows.begin, rows.end):
+        label = (<const int32_t*>(values + selected(&selection, row) * row_bytes))[0]
+        if 0 <= label < target.width:
+            row_of(&target, row)[label] = peak
 
 
 cdef void gather_sparse(const Table* table, const Selection* selection, Span rows,
@@ -120,27 +125,42 @@ cdef void gather_sparse(const Table* table, const Selection* selection, Span row
         place += count
 
 
-cdef void gather(const Table* source, Selection selection, Span rows, Rows target) noexcept nogil:
-    cdef Table table = source[0]
-    cdef bint native = is_native(&table)
-    cdef Py_ssize_t row
-    cdef const char* values
+cdef void gather_dense(const Table* table, Selection selection, Span rows,
+                       Rows target) noexcept nogil:
+    cdef bint native = is_native(table)
+    cdef Py_ssize_t row, at, row_bytes = table.row_bytes, length = target.width * table.column_bytes
+    cdef const char* values = table.values
+    cdef const char* coming
     cdef real* copy
-    if table.form == SPARSE:
-        gather_sparse(source, &selection, rows, &target)
-        return
+    # Shuffled rows miss the cache, so each is asked for well before it is copied.
+    if selection.order == NULL or not 0 < length <= llabs(row_bytes) or (
+            table.height * length < CACHED_BYTES):
+        length = 0
+    length = min(length, BYTES_AHEAD)
+    cdef Py_ssize_t ahead = BYTES_AHEAD // (length + 2 * CACHE_LINE) + 1
     for row in range(rows.begin, rows.end):
-        if selection.first + row + ROWS_AHEAD < selection.end:
-            prefetch(table.values + selected(&selection, row + ROWS_AHEAD) * table.row_bytes)
-        values = table.values + selected(&selection, row) * table.row_bytes
+        if length and selection.first + row + ahead < selection.end:
+            coming = values + selected(&selection, row + ahead) * row_bytes
+            for at from 0 <= at < length by CACHE_LINE:
+                prefetch(coming + at)
+            prefetch(coming + length - 1)
         copy = row_of(&target, row)
-        if table.form == LABELS:
-            one_hot(&table, (<const int32_t*>values)[0], copy)
-        elif native:
-            copy_padded(copy, <const real*>values, table.width)
+        if native:
+            copy_padded(copy, <const real*>(values + selected(&selection, row) * row_bytes),
+                        target.width)
         else:
-            store(copy + padded(table.width) - LANES, splat(0))
-            convert(source, values, table.width, copy)
+            store(copy + padded(target.width) - LANES, splat(0))
+            convert(table, values + selected(&selection, row) * row_bytes, target.width, copy)
+
+
+cdef inline void gather(const Table* table, Selection selection, Span rows,
+                        Rows target) noexcept nogil:
+    if table.form == LABELS:
+        gather_labels(table, selection, rows, target)
+    elif table.form == SPARSE:
+        gather_sparse(table, &selection, rows, &target)
+    else:
+        gather_dense(table, selection, rows, target)
 
 
 cdef bint all_finite(const real* values, Py_ssize_t count) noexcept nogil:

@@ -1,6 +1,6 @@
 # How rows, weights and layers lie in memory, and how their work is divided.
 
-from bpfast.engine.simd cimport LANES, REGISTERS, load_first, real, store
+from bpfast.engine.simd cimport LANES, REGISTERS, load, load_first, real, store
 
 cdef enum:
     CACHE_LINE = 64
@@ -91,14 +91,16 @@ cdef inline real* panel_at(const Panels* matrix, Py_ssize_t column) noexcept nog
 
 
 cdef inline void copy_padded(real* target, const real* values, Py_ssize_t width) noexcept nogil:
-    cdef Py_ssize_t column
-    for column from 0 <= column < width by LANES:
-        store(target + column, load_first(values + column, lanes_left(width, column)))
+    cdef Py_ssize_t column, last = (width - 1) & -LANES
+    for column from 0 <= column < last by LANES:
+        store(target + column, load(values + column))
+    store(target + last, load_first(values + last, <int>(width - last)))
 
 
 cdef inline bint is_narrow(Py_ssize_t fan_in, Py_ssize_t fan_out) noexcept nogil:
     # Such weights are kept transposed, so that their vectors are not mostly padding.
-    return 4 * fan_out * padded(fan_in) <= 3 * fan_in * padded(fan_out)
+    cdef Py_ssize_t saved = fan_in * padded(fan_out) - fan_out * padded(fan_in)
+    return saved >= 16 * LANES and 4 * saved >= fan_in * padded(fan_out)
 
 
 cdef inline Span part_of(Py_ssize_t count, Py_ssize_t unit, Py_ssize_t part,

@@ -28,7 +28,7 @@ cdef struct Prediction:
     int depth
     const Layer* model
     Layer** layers           # a copy for each thread, with its own buffers
-    real** scratch
+    Scratch* scratch
     Table x
     Selection selection
     Py_ssize_t capacity
@@ -49,10 +49,10 @@ cdef void lay_out_prediction(Prediction* p, Arena* arena, int threads) noexcept 
     cdef Arena spot
     cdef Layer layer
     cdef Layer* layers
-    cdef real* scratch
+    cdef Scratch scratch
     cdef int thread, number
     p.layers = <Layer**>take(arena, threads, sizeof(Layer*))
-    p.scratch = <real**>take(arena, threads, sizeof(real*))
+    p.scratch = <Scratch*>take(arena, threads, sizeof(Scratch))
     turns[0].used = turns[1].used = 0
     for number in range(p.depth + 1):
         spot = Arena(NULL, 0)
@@ -61,8 +61,7 @@ cdef void lay_out_prediction(Prediction* p, Arena* arena, int threads) noexcept 
         longest = max(longest, p.model[number].weights.height)
     for thread in range(threads):
         layers = <Layer*>take(arena, p.depth + 1, sizeof(Layer))
-        scratch = take_reals(arena, padded(p.capacity) + (
-            0 if p.capacity < FEW_ROWS else min(DEPTH, longest) * TILE_VECTORS * LANES))
+        scratch = take_scratch(arena, p.capacity, longest)
         for number in range(2):
             turns[number].memory = <char*>take(arena, turns[number].used, 1)
         for number in range(p.depth + 1):
@@ -103,7 +102,7 @@ cdef void prepare_layer(Layer* layer, Arena* arena, bint dense) noexcept nogil:
             import_panels(&layer.weights, True, weights.data)
 
 
-cdef bint predict_block(const Prediction* p, Layer* layers, real* scratch,
+cdef bint predict_block(const Prediction* p, Layer* layers, const Scratch* scratch,
                         Span rows) noexcept nogil:
     # Returns whether the inputs and outputs are finite. Rows picked by an order count as checked.
     cdef Span block = Span(0, rows.end - rows.begin)
@@ -131,7 +130,7 @@ cdef void predict_rows(void* task, Member* me) noexcept nogil:
     cdef Prediction* p = <Prediction*>task
     cdef Py_ssize_t row = atomic_add(&p.next_row, p.capacity)
     while row < p.pause_at:
-        if not predict_block(p, p.layers[me.index], p.scratch[me.index],
+        if not predict_block(p, p.layers[me.index], &p.scratch[me.index],
                              Span(row, min(row + p.capacity, p.pause_at))):
             atomic_swap(&p.failed, 1)
         row = atomic_add(&p.next_row, p.capacity)

@@ -25,6 +25,12 @@ def apply_elementary(str name, real[::1] values not None):
         store_first(&values[at], x, count)
 
 
+def skip_zeros(bint enabled):
+    """Switch the skipping of zeros in dense products, to measure the arithmetic alone."""
+    global skips_zeros
+    skips_zeros = enabled
+
+
 def burn(Py_ssize_t rounds, real factor=0.5):
     """Twelve chains of fmas in registers, without the GIL. Returns the operations done."""
     cdef vec[12] sums

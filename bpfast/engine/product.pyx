@@ -12,12 +12,6 @@ from bpfast.engine.simd cimport (
     zip_low,
 )
 
-cdef enum:
-    # Rows of B in a block. With as many columns of A, it has to fit the second cache.
-    DEPTH = 512
-    # What `multiply` needs of a thread's scratch, in reals.
-    PACKED_PANEL = DEPTH * TILE_VECTORS * LANES
-
 
 cdef struct Product:
     # c = finish(start + a @ b), or a @ b.T where `transposed`
@@ -114,8 +108,43 @@ cdef void multiply_few_columns(const Product* p, Span rows) noexcept nogil:
             finish_dots(p, row + i, 0, square[i])
 
 
-cdef void multiply(const Product* p, Patch patch, real* scratch) noexcept nogil:
-    # Which way is taken depends on the shapes of the operands, never on the patch.
+cdef inline void take_a(Strip* s, const Product* p, Span rows, Span terms,
+                        const Scratch* scratch) noexcept nogil:
+    cdef const Rows* a = p.a
+    cdef Py_ssize_t height = rows.end - rows.begin, stride
+    s.a, s.a_row, s.a_step = row_of(a, rows.begin) + terms.begin, a.stride, 1
+    s.depth, s.extents, s.index, s.live = terms.end - terms.begin, NULL, a.index, NULL
+    if a.extents != NULL:
+        s.extents = a.extents + rows.begin
+        return
+    if s.paired:
+        stride = padded((s.depth + 1) // 2) | LANES
+        pair_columns(s.a, s.a_row, height, s.depth, scratch.pairs, stride)
+        s.a, s.a_row, s.depth = scratch.pairs, stride, (s.depth + 1) // 2
+    if s.depth >= LEAST_SKIPPED_DEPTH and has_zeros_to_skip(a, rows, terms, TILE_ROWS,
+                                                            1 + s.paired, p.c.width):
+        mark_rows(s.a, s.a_row, height, s.depth, scratch.live)
+        s.live, s.live_stride = scratch.live, height
+
+
+cdef inline void take_b(Strip* s, const Product* p, Patch patch, bint packs,
+                        const Scratch* scratch) noexcept nogil:
+    cdef Py_ssize_t width = patch.columns.end - patch.columns.begin
+    s.width = s.b_stride = padded(width)
+    if packs:
+        pack(p.b, p.transposed, patch, scratch.panel)
+        s.b = scratch.panel
+    else:
+        if p.b.plain:
+            s.width, s.b_stride = width, p.b.width
+        s.b = panel_at(p.b, patch.columns.begin) + patch.rows.begin * s.b_stride
+    if s.paired:
+        pair_rows(s.b, s.width, patch.rows.end - patch.rows.begin, s.width, scratch.panel, s.width)
+        s.b = scratch.panel
+
+
+cdef void multiply(const Product* p, Patch patch, const Scratch* scratch) noexcept nogil:
+    # The ways that round differently are chosen by the operands' shapes, never by the patch.
     cdef bint few_rows = p.a.height < FEW_ROWS, sparse = p.a.extents != NULL
     if patch.rows.begin >= patch.rows.end or patch.columns.begin >= patch.columns.end:
         return
@@ -128,27 +157,20 @@ cdef void multiply(const Product* p, Patch patch, real* scratch) noexcept nogil:
 
     cdef bint packs = p.transposed or (p.b.plain and not few_rows and not sparse)
     cdef Py_ssize_t panel = column_unit(p), depth = p.a.width if sparse else DEPTH
-    cdef Py_ssize_t k, column, end
+    cdef Py_ssize_t k, column, corner
+    cdef Span terms
     cdef Strip s
-    s.a_row, s.a_step, s.extents, s.index = p.a.stride, 1, p.a.extents, p.a.index
-    s.c_stride = p.c.stride
+    s.c_stride, s.paired = p.c.stride, not sparse and is_paired(p.a.height, p.a.width, p.c.width)
     for k from 0 <= k < p.a.width by depth:
-        s.a, s.depth = p.a.data + k, min(depth, p.a.width - k)
-        s.finish = p.finish if k + s.depth == p.a.width else STORE
+        terms = Span(k, min(k + depth, p.a.width))
+        take_a(&s, p, patch.rows, terms, scratch)
+        s.finish = p.finish if terms.end == p.a.width else STORE
         for column from patch.columns.begin <= column < patch.columns.end by panel:
-            end = min(column + panel, p.c.width)
-            s.width = s.b_stride = padded(end - column)
-            if packs:
-                pack(p.b, p.transposed, Patch(Span(k, k + s.depth), Span(column, end)), scratch)
-                s.b = scratch
-            else:
-                if p.b.plain:
-                    s.width, s.b_stride = end - column, p.b.width
-                s.b = panel_at(p.b, column) + k * s.b_stride
-            s.c = p.c.data + column
-            s.gate = p.gate + column if p.finish == GATE else NULL
+            take_b(&s, p, Patch(terms, Span(column, min(column + panel, p.c.width))), packs, scratch)
+            corner = patch.rows.begin * s.c_stride + column
+            s.c, s.gate = p.c.data + corner, p.gate + corner if p.finish == GATE else NULL
             if k > 0:
                 s.start, s.start_stride = s.c, s.c_stride
             else:
                 s.start, s.start_stride = p.start + column if p.start != NULL else ZEROS, 0
-            multiply_strip(&s, patch.rows)
+            multiply_strip(&s, Span(0, patch.rows.end - patch.rows.begin))

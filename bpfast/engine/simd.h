@@ -25,6 +25,7 @@
 /* These also check that the operating system saves the registers. */
 #define has_avx2() (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
 #define has_avx512() (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq"))
+#define has_bfloat16() (__builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512bw"))
 #elif defined(__aarch64__)
 #define relax() __asm__ volatile("isb")
 #define get_float_mode() ({ uint64_t m; __asm__ volatile("mrs %0, fpcr" : "=r"(m)); m; })
@@ -32,6 +33,7 @@
 #define FLUSH_DENORMALS (1 << 24) /* FPCR's FZ */
 #define has_avx2() 0
 #define has_avx512() 0
+#define has_bfloat16() 0
 #else
 #error "bpfast needs an x86-64 or AArch64 processor."
 #endif
@@ -46,19 +48,23 @@
 #if BPFAST_BITS == 32
 typedef float real;
 typedef int32_t lane_bits;
+typedef uint32_t __attribute__((may_alias)) word;
 #define BY_PRECISION(single, twice) single
 #else
 typedef double real;
 typedef int64_t lane_bits;
+typedef uint64_t __attribute__((may_alias)) word;
 #define BY_PRECISION(single, twice) twice
 #endif
 #define MANTISSA_BITS BY_PRECISION(23, 52)
 #define EXPONENT_BIAS BY_PRECISION(127, 1023)
+#define WORD_BITS BPFAST_BITS
 #define LANES (BPFAST_BYTES * 8 / BPFAST_BITS)
 
 typedef real vec __attribute__((vector_size(BPFAST_BYTES)));
 typedef real unaligned_vec __attribute__((vector_size(BPFAST_BYTES), aligned(sizeof(real))));
 typedef lane_bits bits __attribute__((vector_size(BPFAST_BYTES)));
+typedef word words __attribute__((vector_size(BPFAST_BYTES)));
 
 #if BPFAST_BYTES == 64 && defined(__AVX512F__)
 #define AVX512
@@ -177,6 +183,54 @@ PRIMITIVE vec sum_across(vec v) { ACROSS(PLUS, v) }
 PRIMITIVE vec max_across(vec v) { ACROSS(maximum, v) }
 PRIMITIVE real first_lane(vec v) { return v[0]; }
 
+/* Bit i says that lane i has any bit set. */
+PRIMITIVE word nonzero_lanes(vec v) {
+#if defined(AVX512)
+    return BY_PRECISION(_mm512_test_epi32_mask, _mm512_test_epi64_mask)((__m512i)v, (__m512i)v);
+#elif defined(X86)
+    return X86(movemask)((vec)((bits)v == 0)) ^ ((1 << LANES) - 1);
+#else
+    word lanes = 0;
+    for (int i = 0; i < LANES; i++) lanes |= (word)(((bits)v)[i] != 0) << i;
+    return lanes;
+#endif
+}
+/* Shifts each lane of `marks` up by a bit, which says that v's lane has any bit set. */
+PRIMITIVE vec push_nonzero(vec marks, vec v) {
+    return (vec)(((words)marks << 1) - (words)((bits)v != 0));
+}
+#define count_bits __builtin_popcountll
+#define lowest_bit __builtin_ctzll
+
+/* With BPFAST_PAIRS, a float32 lane can hold two bfloat16 values, the first in its low half.
+ * pair_down takes them from the same lane of a and b; pair_across from neighbouring lanes.
+ * pair_fma(a, b, c) is c plus both products. */
+#ifdef BPFAST_PAIRS
+#define PAIRS 1
+#else
+#define PAIRS 0
+#endif
+#if PAIRS && defined(__AVX512BF16__)
+PRIMITIVE vec pair_across(vec a, vec b) { return (vec)_mm512_cvtne2ps_pbh(b, a); }
+PRIMITIVE vec pair_down(vec a, vec b) {
+#define INTERLEAVE(i, x) ((i) | ((i) + LANES) << 16)
+    return (vec)_mm512_permutexvar_epi16((__m512i)(bits){EACH(INTERLEAVE, 0)},
+                                         (__m512i)pair_across(a, b));
+}
+PRIMITIVE vec pair_fma(vec a, vec b, vec c) { return _mm512_dpbf16_ps(c, (__m512bh)a, (__m512bh)b); }
+#else
+#define ALTERNATE(i, x) (2 * (i) + (x))
+#define HIGH(v) ((words)(v) & 0xffff0000)
+#define NEAREST(v) HIGH((words)(v) + 0x7fff + ((words)(v) >> 16 & 1))
+PRIMITIVE vec pair_down(vec a, vec b) { return (vec)(NEAREST(a) >> 16 | NEAREST(b)); }
+PRIMITIVE vec pair_across(vec a, vec b) {
+    return pair_down(SHUFFLE(a, b, ALTERNATE, 0), SHUFFLE(a, b, ALTERNATE, 1));
+}
+PRIMITIVE vec pair_fma(vec a, vec b, vec c) {
+    return c + (vec)HIGH(a) * (vec)HIGH(b) + (vec)((words)a << 16) * (vec)((words)b << 16);
+}
+#endif
+
 /* Adding ROUNDER rounds a small number to a whole one, which then sits in the low bits. */
 #define ROUNDER ((real)(3LL << (MANTISSA_BITS - 1)))
 
@@ -185,10 +239,9 @@ PRIMITIVE vec times_power_of_two(vec v, vec n) {
 #if defined(AVX512)
     return X86(scalef)(v, n);
 #else
-    typedef BY_PRECISION(uint32_t, uint64_t) word __attribute__((vector_size(BPFAST_BYTES)));
     vec half = n * 0.5f + ROUNDER, rest = n - (half - ROUNDER) + ROUNDER;
-    return v * (vec)(((word)half + EXPONENT_BIAS) << MANTISSA_BITS)
-             * (vec)(((word)rest + EXPONENT_BIAS) << MANTISSA_BITS);
+    return v * (vec)(((words)half + EXPONENT_BIAS) << MANTISSA_BITS)
+             * (vec)(((words)rest + EXPONENT_BIAS) << MANTISSA_BITS);
 #endif
 }
 

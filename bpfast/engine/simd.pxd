@@ -14,11 +14,15 @@ cdef extern from "simd.h" nogil:
     void set_float_mode(uint64_t mode)
     bint has_avx2()
     bint has_avx512()
+    bint has_bfloat16()
 
     # The header chooses the true types. Cython only has to know that they do arithmetic.
     ctypedef double real
     ctypedef double vec
+    ctypedef uint64_t word
     enum:
+        WORD_BITS
+        PAIRS
         LANES
         REGISTERS
         MANTISSA_BITS
@@ -45,3 +49,12 @@ cdef extern from "simd.h" nogil:
     vec square_root(vec a)
     vec times_power_of_two(vec v, vec n)
     vec exponent_of(vec v)
+
+    word nonzero_lanes(vec v)
+    vec push_nonzero(vec marks, vec v)
+    int count_bits(word marks)
+    int lowest_bit(word marks)
+
+    vec pair_down(vec a, vec b)
+    vec pair_across(vec a, vec b)
+    vec pair_fma(vec a, vec b, vec c)

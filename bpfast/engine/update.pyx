@@ -5,8 +5,11 @@ from bpfast.engine.simd cimport (
     first_lane,
     fma,
     load,
+    load_first,
+    lowest_bit,
     maximum,
     minimum,
+    nonzero_lanes,
     real,
     splat,
     square_root,
@@ -14,10 +17,15 @@ from bpfast.engine.simd cimport (
     sum_across,
     vec,
     where_greater,
+    word,
 )
 
 cdef enum:
     PLAIN_SGD, MOMENTUM, NESTEROV, ADAM, RPROP, GRADIENT, EVALUATE
+
+cdef enum:
+    # Rows of a weight matrix in a cache block: whole chunks, and no more than DEPTH.
+    BLOCK_UNITS = 40 * CHUNK
 
 # Each rule, with the number of values that it keeps beside each weight.
 cdef dict RULES = {
@@ -60,48 +68,80 @@ cdef struct Parameter:
     double* penalties        # one for each chunk, so that no sum depends on the threads
 
 
-cdef void sum_rows(const Rows* x, Span rows, Span columns, real* target) noexcept nogil:
-    # target = x[rows, columns].sum(axis=0), in four chains to hide the latency.
-    cdef Py_ssize_t row, column, stride = x.stride, whole = rows.end - (rows.end - rows.begin) % 4
+cdef void sum_rows(const real* x, Py_ssize_t stride, Py_ssize_t rows, Py_ssize_t width,
+                   real* target) noexcept nogil:
+    # target = x.sum(axis=0), in four chains to hide the latency.
+    cdef Py_ssize_t row, column, whole = rows & -4
     cdef vec[4] sums
-    cdef const real* values
     cdef int chain
-    for column from columns.begin <= column < columns.end by LANES:
-        values = x.data + column
+    for column from 0 <= column < width by LANES:
         for chain in range(4):
             sums[chain] = splat(0)
-        for row in range(rows.begin, whole, 4):
+        for row in range(0, whole, 4):
             for chain in range(4):
-                sums[chain] += load(values + (row + chain) * stride)
-        for row in range(whole, rows.end):
-            sums[0] += load(values + row * stride)
-        store(target + column - columns.begin, (sums[0] + sums[1]) + (sums[2] + sums[3]))
+                sums[chain] += load(x + (row + chain) * stride + column)
+        for row in range(whole, rows):
+            sums[0] += load(x + row * stride + column)
+        store(target + column, (sums[0] + sums[1]) + (sums[2] + sums[3]))
 
 
-cdef inline void descent(const Parameter* p, Span rows, Span chunk, Py_ssize_t column,
-                         real* target) noexcept nogil:
-    # x[rows].T @ delta[rows], for a chunk of one panel. A sparse x comes transposed.
-    cdef Py_ssize_t width = panel_width(&p.values, column)
+cdef inline Strip take_left(const Parameter* p, Span rows, Span units,
+                            const Scratch* scratch) noexcept nogil:
+    # A = left[rows, units].T. A sparse left comes transposed already.
+    cdef const Rows* x = p.left
+    cdef Py_ssize_t count = units.end - units.begin, stride = padded(count) | LANES
     cdef Strip s
-    if p.left == NULL:
-        sum_rows(p.right, rows, Span(column, column + width), target)
+    s.depth, s.extents, s.live, s.paired = rows.end - rows.begin, NULL, NULL, False
+    s.a, s.a_row, s.a_step, s.index, s.live_stride = NULL, 1, 0, NULL, padded(count)
+    s.start, s.start_stride, s.finish = ZEROS, 0, STORE
+    if x == NULL:
+        return s
+    if x.extents != NULL:
+        s.a, s.a_row, s.extents, s.index = x.data, 0, x.extents + units.begin, x.index
+        return s
+    s.a, s.a_step = row_of(x, rows.begin) + units.begin, x.stride
+    if scratch == NULL:
+        return s
+    s.paired = is_paired(x.width, s.depth, p.values.width)
+    if s.paired:
+        pair_rows(s.a, s.a_step, s.depth, count, scratch.pairs, stride)
+        s.a, s.a_step, s.depth = scratch.pairs, stride, (s.depth + 1) // 2
+    if s.depth >= FEW_ROWS and has_zeros_to_skip(x, rows, units, 1, TILE_ROWS, p.values.width):
+        mark_columns(s.a, s.a_step, s.depth, count, scratch.live)
+        s.live = scratch.live
+    return s
+
+
+cdef inline void take_right(Strip* s, const Parameter* p, Span rows, Py_ssize_t column,
+                            const Scratch* scratch) noexcept nogil:
+    # B = right[rows, one panel]
+    s.b, s.b_stride = row_of(p.right, rows.begin) + column, p.right.stride
+    s.width = s.c_stride = panel_width(&p.values, column)
+    if s.paired:
+        pair_rows(s.b, s.b_stride, rows.end - rows.begin, s.width, scratch.panel, s.width)
+        s.b, s.b_stride = scratch.panel, s.width
+
+
+cdef inline void descent(Strip s, Span units, real* target) noexcept nogil:
+    # x.T @ delta, for some of A's rows. With no x, as for biases, the sum of delta's rows.
+    if s.a == NULL:
+        sum_rows(s.b, s.b_stride, s.depth, s.width, target)
         return
-    s.a, s.a_row, s.a_step = p.left.data, 1, p.left.stride
-    s.extents, s.index, s.depth = NULL, p.left.index, rows.end - rows.begin
-    if p.left.extents != NULL:
-        s.extents = p.left.extents + chunk.begin
-    else:
-        s.a = row_of(p.left, rows.begin) + chunk.begin
-    s.b, s.b_stride, s.width = row_of(p.right, rows.begin) + column, p.right.stride, width
-    s.start, s.start_stride, s.c, s.c_stride, s.finish = ZEROS, 0, target, width, STORE
-    multiply_strip(&s, Span(0, chunk.end - chunk.begin))
+    s.a, s.c = s.a + units.begin * s.a_row, target
+    if s.extents != NULL:
+        s.extents += units.begin
+    if s.live != NULL:
+        s.live += units.begin
+    multiply_strip(&s, Span(0, units.end - units.begin))
 
 
 cdef void shard_descent(const Parameter* p, Py_ssize_t shard, Span rows) noexcept nogil:
+    cdef Span units = Span(0, p.values.height)
+    cdef Strip s = take_left(p, rows, units, NULL)
     cdef Py_ssize_t column
     for column from 0 <= column < p.values.width by p.values.panel:
-        descent(p, rows, Span(0, p.values.height), column,
-                p.partials + shard * p.size + column * p.values.height)
+        take_right(&s, p, rows, column, NULL)
+        descent(s, units, p.partials + shard * p.size + column * p.values.height)
 
 
 cdef inline void add_shards(const Parameter* p, Py_ssize_t shards, Span part,
@@ -198,36 +238,73 @@ cdef inline Py_ssize_t penalty_count(const Parameter* p) noexcept nogil:
     return chunks_of(p) * ((p.values.width + p.values.panel - 1) // p.values.panel)
 
 
-cdef void update(const Parameter* p, Step step, Py_ssize_t rows, Py_ssize_t shards, Patch patch,
-                 real* descents) noexcept nogil:
-    # w += rule(x.T @ delta - decay * w)        (fan_in, fan_out) from (rows, fan_in) and
-    # (rows, fan_out). Biases do not decay.
-    cdef Py_ssize_t row, column, width
+cdef void update_online(const Parameter* p, real rate, Patch patch) noexcept nogil:
+    # w += rate * x.T @ delta for one row, which leaves the weights of a zero input alone.
+    cdef Py_ssize_t first, unit, column, at, width
+    cdef const real* delta
+    cdef real* weights
+    cdef word live
+    cdef vec step
+    for column from patch.columns.begin <= column < patch.columns.end by p.values.panel:
+        width, delta = panel_width(&p.values, column), p.right.data + column
+        for first from patch.rows.begin <= first < patch.rows.end by LANES:
+            live = 1 if p.left == NULL else nonzero_lanes(
+                load_first(p.left.data + first, lanes_left(patch.rows.end, first)))
+            while live:
+                unit = first + lowest_bit(live)
+                live &= live - 1
+                step = splat(rate if p.left == NULL else rate * p.left.data[unit])
+                weights = panel_at(&p.values, column) + unit * width
+                for at from 0 <= at < width by LANES:
+                    store(weights + at, fma(step, load(delta + at), load(weights + at)))
+
+
+cdef void update_block(const Parameter* p, const Step* step, Span rows, Py_ssize_t shards,
+                       Patch patch, const Scratch* scratch) noexcept nogil:
+    cdef Strip s = take_left(p, rows, patch.rows, scratch if p.partials == NULL else NULL)
+    cdef real* descents = scratch.descents
+    cdef Py_ssize_t unit, column, end
     cdef double* penalties
     cdef real squares
-    cdef Span chunk, part
-    if p.left == NULL:
-        step.decay = step.shrinkage = step.penalty = 0
+    cdef Span part
     # An input that is zero throughout the block changes nothing, unless its weights move anyway.
-    cdef bint skips = p.left != NULL and p.left.extents != NULL and (
-        not step.closes or (step.opens and step.rule == PLAIN_SGD and step.decay == 0))
+    cdef bint skips = s.extents != NULL and (not step.closes or is_plain(step))
     cdef Py_ssize_t height = 1 if skips else CHUNK
     for column from patch.columns.begin <= column < patch.columns.end by p.values.panel:
-        width = panel_width(&p.values, column)
+        take_right(&s, p, rows, column, scratch)
         penalties = p.penalties + column // p.values.panel * chunks_of(p)
-        for row from patch.rows.begin <= row < patch.rows.end by height:
-            if skips and p.left.extents[row].begin == p.left.extents[row].end:
+        for unit from patch.rows.begin <= unit < patch.rows.end by height:
+            if skips and p.left.extents[unit].begin == p.left.extents[unit].end:
                 continue
-            chunk = Span(row, min(row + height, patch.rows.end))
-            part.begin = column * p.values.height + row * width
-            part.end = part.begin + (chunk.end - row) * width
+            end = min(unit + height, patch.rows.end)
+            part = Span(column * p.values.height + unit * s.width,
+                        column * p.values.height + end * s.width)
             if p.partials != NULL:
                 add_shards(p, shards, part, descents)
             else:
-                descent(p, Span(0, rows), chunk, column, descents)
+                descent(s, Span(unit - patch.rows.begin, end - patch.rows.begin), descents)
             if not (step.opens and step.closes):
                 add_blocks(p, step.closes, part, descents)
             if step.closes:
-                squares = descend(&step, p, part, descents)
+                squares = descend(step, p, part, descents)
                 if step.penalty != 0:
-                    penalties[row // CHUNK] += step.penalty * squares
+                    penalties[unit // CHUNK] += step.penalty * squares
+
+
+cdef inline bint is_plain(const Step* step) noexcept nogil:
+    return step.rule == PLAIN_SGD and step.decay == 0 and step.opens and step.closes
+
+
+cdef inline void update(const Parameter* p, Step step, Py_ssize_t rows, Py_ssize_t shards,
+                        Patch patch, const Scratch* scratch) noexcept nogil:
+    # w += rule(x.T @ delta - decay * w)        (fan_in, fan_out) from (rows, fan_in) and
+    # (rows, fan_out). Biases do not decay.
+    cdef Py_ssize_t unit
+    if p.left == NULL:
+        step.decay = step.shrinkage = step.penalty = 0
+    if rows == 1 and is_plain(&step) and (p.left == NULL or p.left.extents == NULL):
+        update_online(p, step.rate, patch)
+        return
+    for unit from patch.rows.begin <= unit < patch.rows.end by BLOCK_UNITS:
+        update_block(p, &step, Span(0, rows), shards,
+                     Patch(Span(unit, min(unit + BLOCK_UNITS, patch.rows.end)), patch.columns), scratch)

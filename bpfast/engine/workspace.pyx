@@ -131,8 +131,6 @@ cdef class Workspace:
         cdef Training* t = &self.t
         cdef Py_ssize_t inputs = self.plan.layer_sizes[0], units = self.plan.layer_sizes[1]
         cdef Py_ssize_t shards = count_shards(t.capacity)
-        cdef Py_ssize_t scratch = max(min(DEPTH, max(self.plan.layer_sizes)) * TILE_VECTORS * LANES,
-                                      CHUNK * ROW_VECTORS * LANES, padded(t.capacity), padded(units))
         cdef Desk desk
         cdef int number
         if self.plan.sparse:
@@ -154,7 +152,8 @@ cdef class Workspace:
             t.desks[number] = <Desk*>take(arena, 1, sizeof(Desk))
             desk.layers = <Layer*>take(arena, t.depth + 1, sizeof(Layer))
             desk.duties = <Duty*>take(arena, t.depth + 1, sizeof(Duty))
-            desk.scratch = take_reals(arena, scratch)
+            desk.scratch = take_scratch(arena, t.capacity, max(self.plan.layer_sizes))
+            desk.unit_totals = take_reals(arena, padded(units) if self.plan.sparsity else 0)
             if arena.memory != NULL:
                 t.desks[number][0] = desk
         return 0

@@ -57,11 +57,6 @@ class Estimator(CallbackSupportMixin, BaseEstimator):
         X = validate_data(self, X, reset=reset, accept_sparse="csr", dtype=(FLOAT64, FLOAT32))
         return X if is_sparse(X) else as_numbers(X, "X")
 
-    def _dtype_for(self, table: Any) -> np.dtype:
-        if self.precision != "auto":
-            return np.dtype(self.precision)
-        return FLOAT32 if table.dtype == FLOAT32 else FLOAT64
-
 
 def check_lengths(table: Any, y: Any, name: str) -> None:
     if y.shape[0] != table.shape[0]:

@@ -56,9 +56,10 @@ dropout : float, default=0.0
     The share of hidden units dropped in training.
 max_time : float, optional
     Seconds after which `fit` stops with the model that it has.
-precision : {"auto", "float64", "float32"}, default="auto"
-    "auto" is float32 for float32 input under SGD and Adam, and otherwise float64. It is fixed
-    at the first fit.
+precision : {"auto", "float64", "float32", "bfloat16"}, default="auto"
+    "auto" is float32 for float32 input under SGD and Adam, and otherwise float64. "bfloat16" is
+    float32, with the large products of SGD and Adam in bfloat16 where the processor has it. The
+    precision is fixed at the first fit.
 n_threads : int, optional
     The most threads to use. The result does not depend on it.
 """,

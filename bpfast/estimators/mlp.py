@@ -15,7 +15,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.utils import Tags, check_random_state
 
 from bpfast import parameters as rules
-from bpfast.arrays import FLOAT64, Array, as_sample_weight, finite_source, mean_weight
+from bpfast.arrays import FLOAT64, Array, as_sample_weight, finite_source, mean_weight, training_dtype
 from bpfast.engine.source import Source
 from bpfast.estimators.base import Estimator, check_lengths
 from bpfast.estimators.session import Session
@@ -254,7 +254,7 @@ class MLP(Estimator):
         dtype = None if fresh or "network_" not in vars(self) else self.network_.dtype
         if dtype is None:
             exact = self.solver == "lbfgs" and self.precision == "auto"
-            dtype = FLOAT64 if exact else self._dtype_for(table)
+            dtype = FLOAT64 if exact else training_dtype(self.precision, table)
         inputs = finite_source(table, "X", dtype)
         targets = self._encode(labels, as_sample_weight(sample_weight, table.shape[0]), dtype, None)
         network = self._network_for(table, targets, fresh)
@@ -290,7 +290,7 @@ class MLP(Estimator):
             random = check_random_state(self.random_state)
             scheme = glorot(2 if self.activation in ("logistic", "sigmoid") else 6, zero_biases=False)
             sizes = (inputs, *self._hidden_sizes(), outputs)
-            weights, biases = draw_layers(sizes, scheme, random, self._dtype_for(table))
+            weights, biases = draw_layers(sizes, scheme, random, training_dtype(self.precision, table))
             self._hold(weights, biases, targets.output_activation, random)
         elif "network_" not in vars(self):
             self._adopt_assigned_weights(targets.output_activation)

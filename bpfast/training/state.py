@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.random import RandomState
 
-from bpfast import engine
 from bpfast.arrays import Array
 from bpfast.engine import Plan
 
 if TYPE_CHECKING:
-    from bpfast.engine.interface import Workspace
+    from bpfast.engine.interface import Kernels, Workspace
 
 # One value beside each weight, and one beside each bias.
 Moment = tuple[list[Array], list[Array]]
@@ -58,20 +57,20 @@ class TrainingState:
         """Give up the workspace, and keep what it held."""
         vars(self).update(self._solver_state())
 
-    def workspace(self, solver: str, plan: Plan, dtype: np.dtype) -> "Workspace":
+    def workspace(self, solver: str, plan: Plan, kernels: "Kernels") -> "Workspace":
         """A workspace that holds this solver's state. Another solver starts afresh."""
         if solver != self.solver:
             self.forget_solver()
         workspace = self._workspace
-        if workspace is not None and workspace.plan == plan and workspace.dtype == dtype:
+        if isinstance(workspace, kernels.Workspace) and workspace.plan == plan:
             return workspace
         self.release()
-        workspace = engine.kernels(dtype).Workspace(plan)
+        workspace = kernels.Workspace(plan)
         shapes = list(pairwise(plan.layer_sizes))
         if all([m.shape for m in weights] == shapes for weights, _ in self.moments):
             workspace.steps = self.steps
             for number, moment in enumerate(self.moments[: workspace.moments], 1):
-                weights, biases = ([np.require(a, dtype, "CA") for a in part] for part in moment)
+                weights, biases = ([np.require(a, workspace.dtype, "CA") for a in part] for part in moment)
                 workspace.load(weights, biases, number)
         self.solver, self.moments, self._workspace = solver, [], workspace
         return workspace

@@ -56,7 +56,9 @@ class Trainer:
         self._moves = state is not None and solver.name != "lbfgs"
         self._unpublished = False
 
-        inputs, sizes, kernels = examples.inputs, layers.layer_sizes, engine.kernels(dtype)
+        # L-BFGS and its line search need a gradient that is true to the loss.
+        kernels = engine.kernels(dtype, self._moves and layers.precision == "bfloat16")
+        inputs, sizes = examples.inputs, layers.layer_sizes
         batch_size = min(solver.batch_size or rows, rows)
         row_work = work_per_row(sizes, batch_size, inputs.mean_stored())
         threads = useful_threads(row_work, batch_size, rows * min(epochs, 1000))
@@ -70,7 +72,7 @@ class Trainer:
             sizes, layers.activations, solver.rule, batch_size, threads, inputs.is_sparse, stored, sparsity
         )
         if state is not None and self._moves:
-            self.workspace = state.workspace(solver.name, plan, dtype)
+            self.workspace = state.workspace(solver.name, plan, kernels)
         else:
             self.workspace = kernels.Workspace(plan)
         self.reload()
