@@ -82,8 +82,7 @@ class Problem:
             workspace.rewind()
             while workspace.advance(1 + rows // 3, team, threads[turn % len(threads)]):
                 turn += 1
-            error, penalty = workspace.losses()
-            losses.append(error / (rows if self.objective.reduction == "mean" else 1) + penalty / rows)
+            losses.append(workspace.loss())
         weights, biases = empty_like_layers(sizes, dtype)
         workspace.store(weights, biases, int(solver.name == "gradient"))
         return weights + biases, losses

@@ -40,12 +40,16 @@ cdef inline bint is_sharded(Py_ssize_t fan_in, Py_ssize_t fan_out, Py_ssize_t ro
     return shards > 1 and shards * fan_in * fan_out <= rows * (fan_in + fan_out)
 
 
+cdef inline bint splits_evenly(Py_ssize_t columns, Py_ssize_t unit, Py_ssize_t parts) noexcept nogil:
+    return 7 * parts * part_of(padded(columns), unit, 0, parts).end <= 8 * padded(columns)
+
+
 cdef Patch patch_for(int index, int count, Py_ssize_t rows, Py_ssize_t row_unit,
                      Py_ssize_t columns, Py_ssize_t column_unit, bint by_columns) noexcept nogil:
     # A cell of a grid of threads, with as many groups of columns as come out nearly even.
     cdef Py_ssize_t groups = count if by_columns else 1
     while groups > 1 and rows >= FEW_ROWS and (
-            count % groups or 7 * groups * part_of(columns, column_unit, 0, groups).end > 8 * columns):
+            count % groups or not splits_evenly(columns, column_unit, groups)):
         groups -= 1
     return Patch(part_of(rows, row_unit, index // groups, count // groups),
                  part_of(columns, column_unit, index % groups, groups))
@@ -60,14 +64,15 @@ cdef Patch product_patch(Product product, bint shared, Span own, const Member* m
 
 cdef Duty duty_for(const Layer* layer, int number, Span own,
                    const Member* me) noexcept nogil:
-    # Cutting by units leaves each weight in one core's cache, and moves the rows instead.
+    # Cutting by units leaves each weight in one core's cache, and moves the rows instead. That
+    # is less traffic once a layer is half as wide again as the block is high.
     cdef const Layer* below = layer - 1
     cdef const Panels* weights = &layer.weights
     cdef Py_ssize_t rows = layer.y.height, fan_out = layer.y.width
     cdef double work = <double>max(rows, 2 * FEW_ROWS) * weights.height * padded(weights.width)
     cdef Duty duty
     duty.shared = (me.count > 1 and work >= <double>SHARED_WORK * LANES * me.count
-                   and (fan_out >= rows or count_shards(rows) % me.count != 0))
+                   and (2 * fan_out >= 3 * rows or count_shards(rows) % me.count != 0))
     duty.forward = product_patch(forward_product(layer, IDENTITY), duty.shared, own, me)
     duty.backward = duty.forward
     if number > 1:

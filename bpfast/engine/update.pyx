@@ -10,6 +10,7 @@ from bpfast.engine.simd cimport (
     maximum,
     minimum,
     nonzero_lanes,
+    prefetch,
     real,
     splat,
     square_root,
@@ -26,6 +27,9 @@ cdef enum:
 cdef enum:
     # Rows of a weight matrix in a cache block: whole chunks, and no more than DEPTH.
     BLOCK_UNITS = 40 * CHUNK
+    # Weights of this size come from far away, and a product this deep can hide the wait.
+    UNCACHED_BYTES = 1500000
+    LONG_PRODUCT = 128
 
 # Each rule, with the number of values that it keeps beside each weight.
 cdef dict RULES = {
@@ -259,6 +263,16 @@ cdef void update_online(const Parameter* p, real rate, Patch patch) noexcept nog
                     store(weights + at, fma(step, load(delta + at), load(weights + at)))
 
 
+cdef inline void fetch_state(const Parameter* p, Span part) noexcept nogil:
+    cdef Py_ssize_t at
+    for at from part.begin <= at < part.end by CACHE_LINE // sizeof(real):
+        prefetch(p.values.data + at)
+        if p.moments[1] != NULL:
+            prefetch(p.moments[1] + at)
+        if p.moments[0] != NULL:
+            prefetch(p.moments[0] + at)
+
+
 cdef void update_block(const Parameter* p, const Step* step, Span rows, Py_ssize_t shards,
                        Patch patch, const Scratch* scratch) noexcept nogil:
     cdef Strip s = take_left(p, rows, patch.rows, scratch if p.partials == NULL else NULL)
@@ -282,6 +296,8 @@ cdef void update_block(const Parameter* p, const Step* step, Span rows, Py_ssize
             if p.partials != NULL:
                 add_shards(p, shards, part, descents)
             else:
+                if p.size * sizeof(real) > UNCACHED_BYTES and rows.end >= LONG_PRODUCT:
+                    fetch_state(p, part)
                 descent(s, Span(unit - patch.rows.begin, end - patch.rows.begin), descents)
             if not (step.opens and step.closes):
                 add_blocks(p, step.closes, part, descents)

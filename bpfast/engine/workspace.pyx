@@ -59,6 +59,7 @@ cdef class Workspace:
     cdef object memory, data, rate_factors
     cdef readonly int moments
     cdef int threads
+    cdef double error_factor
     cdef bint configured, unfinished
 
     def __cinit__(self, plan):
@@ -192,14 +193,18 @@ cdef class Workspace:
         return 0
 
     def load(self, weights, biases, int moment=0):
-        """Copy in the weights and biases, or the solver's first or second moment of each."""
+        """Copy in the weights and biases, or the solver's first or second moment of each.
+
+        Returns `is_finite()`.
+        """
         self.exchange(weights, biases, moment, True)
+        return self.is_finite()
 
     def store(self, weights, biases, int moment=0):
         """The reverse of `load`. The rule "gradient" keeps the gradient as its first moment."""
         self.exchange(weights, biases, moment, False)
 
-    def is_finite(self):
+    cpdef bint is_finite(self) noexcept:
         """Whether all weights and biases are."""
         cdef int index
         for index in range(2 * self.t.depth):
@@ -234,7 +239,7 @@ cdef class Workspace:
         self.rate_factors, s.rate_factors = factors, NULL
         if factors is not None and factors.shape[0]:
             s.rate_factors, s.rate_count = &factors[0], factors.shape[0]
-        self.configured = True
+        self.error_factor, self.configured = objective.error_factor, True
 
     def set_learning_rate(self, double rate):
         self.t.settings.step.rate = rate
@@ -306,9 +311,9 @@ cdef class Workspace:
         self.unfinished = t.cursor.row < t.row_count
         return t.cursor.row - before
 
-    def losses(self):
-        """Since `rewind`: sum(weight * E), and each batch's other terms times its rows."""
-        cdef double error = 0, penalty = self.t.divergence
+    def loss(self):
+        """The objective of the rows since `rewind`, each taken before its update."""
+        cdef double error = 0, penalty = self.t.divergence, rows = self.t.cursor.row
         cdef const Parameter* p
         cdef Py_ssize_t at
         cdef int number
@@ -318,7 +323,7 @@ cdef class Workspace:
             p = &self.t.parameters[2 * number]
             for at in range(penalty_count(p)):
                 penalty += p.penalties[at]
-        return error, penalty
+        return self.error_factor * error / (rows if self.t.settings.averaged else 1) + penalty / rows
 
     def store_error_signals(self, int number, real[:, ::1] target not None):
         """Copy out a layer's error signals for the first rows of the last block."""

@@ -153,16 +153,14 @@ class MLPClassifier(ClassifierMixin, MLP):
             raise ValueError(
                 "class_weight='balanced' needs all of y, which partial_fit never sees. Pass a dict."
             )
-        if not fresh and "network_" in vars(self) and self._is_multilabel() != (y.ndim == 2):
-            raise ValueError(f"y has shape {y.shape}, unlike the labels that the model began with.")
-        if incremental and classes is None:
-            if known is None:
-                raise ValueError("classes must be passed on the first call to partial_fit.")
+        if incremental and known is None and classes is None:
+            raise ValueError("classes must be passed on the first call to partial_fit.")
+        if incremental and known is not None and (classes is None or np.array_equal(classes, known)):
             return y
         found = find_classes(as_y(classes, self, "classes") if incremental else y)
         if known is None:
             self.classes_ = np.arange(y.shape[1]) if y.ndim == 2 else found
-            self._sparse_labels = is_sparse(y)
+            self._multilabel, self._sparse_labels = y.ndim == 2, is_sparse(y)
         elif incremental and y.ndim == 1 and not np.array_equal(found, known):
             raise ValueError(f"`classes={classes}` is not the same as on the last call: {known}.")
         elif not incremental and not np.array_equal(found, known):
@@ -173,7 +171,7 @@ class MLPClassifier(ClassifierMixin, MLP):
         return y
 
     def _encode(self, y: Any, weights: Array | None, dtype: np.dtype, like: Targets | None) -> Targets:
-        multilabel = (y if like is None else like.y).ndim == 2
+        multilabel = vars(self).get("_multilabel", y.ndim == 2)
         labels = Labels.encode(y, self.classes_, multilabel, "y" if like is None else "y_val")
         if self.class_weight is not None:
             if like is None:

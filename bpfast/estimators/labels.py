@@ -28,16 +28,18 @@ def as_y(y: Any, owner: object, name: str = "y", *, numeric: bool = False) -> An
         raise ValueError(
             f"{type(owner).__name__} requires {name} to be passed, but the target {name} is None."
         )
+    if type(y) is np.ndarray and y.dtype.kind in "biufU" and y.size:
+        if y.ndim == 1 or (y.ndim == 2 and y.shape[1] > 1):
+            return y
     if np.ma.is_masked(y):
         raise ValueError(f"{name} has masked values. Drop their rows first.")
-    if not (isinstance(y, np.ndarray) and y.ndim == 1 and y.dtype.kind in "biufU"):
-        if is_sparse(y):
-            y = as_table(y, name)
-        elif not numeric:
-            _refuse_missing(y, name)
-        y = check_array(y, accept_sparse="csr", ensure_2d=False, dtype=None, input_name=name)
-        if y.ndim == 2 and y.shape[1] == 1:
-            y = column_or_1d(y.toarray() if is_sparse(y) else y, warn=True)
+    if is_sparse(y):
+        y = as_table(y, name)
+    elif not numeric:
+        _refuse_missing(y, name)
+    y = check_array(y, accept_sparse="csr", ensure_2d=False, dtype=None, input_name=name)
+    if y.ndim == 2 and y.shape[1] == 1:
+        y = column_or_1d(y.toarray() if is_sparse(y) else y, warn=True)
     return y
 
 
@@ -96,7 +98,7 @@ class Labels(NamedTuple):
             known = classes.take(codes, mode="clip") == y
         except TypeError:
             known = np.zeros(len(y), bool)
-        if not known.all():
+        if np.count_nonzero(known) < len(y):
             raise ValueError(
                 f"`{name}` has classes not in `self.classes_`: it holds {y[known.argmin()]!r}, "
                 f"but the classes are {classes}."

@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Callable, Mapping
 from numbers import Integral
+from operator import is_, itemgetter
 from time import perf_counter
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -39,6 +40,15 @@ class Targets(NamedTuple):
     source: Source
     output_activation: str
     sample_weight: Array | None
+
+
+class _Stream(NamedTuple):
+    """What a call of `partial_fit` leaves for the next."""
+
+    read_parameters: Callable[[dict[str, Any]], tuple[Any, ...]]
+    parameters: tuple[Any, ...]
+    shapes: tuple[tuple[int, int], tuple[int, int]]  # of the inputs and the targets
+    trainer: Trainer
 
 
 class _OnNetwork:
@@ -158,10 +168,14 @@ class MLP(Estimator):
     _no_improvement_count: int
     _rate_cuts: int
     _weight_seen: tuple[float, int]  # the sum of the weights that partial_fit has had, and rows
+    _stream: _Stream | None = None
 
     def _keep(self, parameters: dict[str, Any]) -> None:
         """Store a constructor's `locals()`."""
         vars(self).update((name, value) for name, value in parameters.items() if name != "self")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_stream"}
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -241,7 +255,55 @@ class MLP(Estimator):
         classes: Any,
         validation: tuple[Any, Any, Any] = (None, None, None),
     ) -> None:
-        start = perf_counter()
+        start, score = perf_counter(), None
+        trainer = self._resume(X, y, sample_weight, classes) if incremental else None
+        if trainer is None:
+            trainer, score = self._prepare(X, y, sample_weight, incremental, classes, validation)
+        if self.max_time is not None and not incremental:
+            trainer.deadline = start + self.max_time
+        data = None
+        if self._has_callbacks():
+            metadata = {} if sample_weight is None else {"sample_weight": sample_weight}
+            data = {"X": X, "y": y, "metadata": metadata}
+        Session(self, trainer, score, incremental).run(data)
+
+    def _resume(self, X: Any, y: Any, sample_weight: Any, classes: Any) -> Trainer | None:
+        """The last `partial_fit`'s trainer on these rows, if nothing else has changed since."""
+        stream = self._stream
+        if not (
+            stream is not None
+            and type(X) is np.ndarray
+            and X.shape == stream.shapes[0]
+            and all(map(is_, stream.read_parameters(vars(self)), stream.parameters))
+            and stream.trainer.layers is vars(self).get("network_")
+            and stream.trainer.can_resume()
+        ):
+            return None
+        trainer, labels = stream.trainer, self._learn_targets(y, False, True, classes)
+        examples, _ = self._examples(self._table(X), labels, sample_weight, trainer.dtype)
+        if examples.targets.shape != stream.shapes[1]:
+            return None
+        trainer.resume(examples, self._mean_weight(examples, True))
+        return trainer
+
+    def _examples(
+        self, table: Any, labels: Any, sample_weight: Any, dtype: np.dtype
+    ) -> tuple[Examples, Targets]:
+        check_lengths(table, labels, "y")
+        inputs = finite_source(table, "X", dtype)
+        targets = self._encode(labels, as_sample_weight(sample_weight, table.shape[0]), dtype, None)
+        return Examples(inputs, targets.source, targets.sample_weight), targets
+
+    def _prepare(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        incremental: bool,
+        classes: Any,
+        validation: tuple[Any, Any, Any],
+    ) -> tuple[Trainer, Callable[[], float] | None]:
+        """Check everything. Returns the trainer and, under early stopping, what scores it."""
         self._check_parameters()
         if incremental and self.early_stopping:
             raise ValueError("partial_fit does not support early_stopping=True")
@@ -250,15 +312,12 @@ class MLP(Estimator):
         fresh = not (self.__sklearn_is_fitted__() and (incremental or self.warm_start))
         table = self._table(X, reset=fresh or "n_features_in_" not in vars(self))
         labels = self._learn_targets(y, fresh, incremental, classes)
-        check_lengths(table, labels, "y")
         dtype = None if fresh or "network_" not in vars(self) else self.network_.dtype
         if dtype is None:
             exact = self.solver == "lbfgs" and self.precision == "auto"
             dtype = FLOAT64 if exact else training_dtype(self.precision, table)
-        inputs = finite_source(table, "X", dtype)
-        targets = self._encode(labels, as_sample_weight(sample_weight, table.shape[0]), dtype, None)
+        examples, targets = self._examples(table, labels, sample_weight, dtype)
         network = self._network_for(table, targets, fresh)
-        examples = Examples(inputs, targets.source, targets.sample_weight)
 
         score = None
         if validation[0] is not None:
@@ -268,17 +327,16 @@ class MLP(Estimator):
             examples = examples._replace(rows=training_rows)
             score = self._scorer(X, table, targets, rows, dtype)
 
-        objective, solver = self._objective(examples, incremental), self._solver(examples.row_count)
-        epochs = 1 if incremental else self.max_iter
+        objective = self._loss()._replace(
+            mean_weight=self._mean_weight(examples, incremental), alpha=self.alpha, dropout=self.dropout
+        )
+        solver, epochs = self._solver(examples.row_count), 1 if incremental else self.max_iter
         trainer = Trainer(network, dtype, examples, objective, solver, network.state, epochs)
-        network.dtype = dtype
-        if self.max_time is not None and not incremental:
-            trainer.deadline = start + self.max_time
-        data = None
-        if self._has_callbacks():
-            metadata = {} if sample_weight is None else {"sample_weight": sample_weight}
-            data = {"X": X, "y": y, "metadata": metadata}
-        Session(self, trainer, score, incremental).run(data)
+        network.dtype, self._stream = dtype, None
+        if incremental and not examples.inputs.is_sparse:
+            read = itemgetter(*self._rules)
+            self._stream = _Stream(read, read(vars(self)), (table.shape, targets.source.shape), trainer)
+        return trainer, score
 
     def _hidden_sizes(self) -> tuple[int, ...]:
         sizes = self.hidden_layer_sizes
@@ -408,7 +466,7 @@ class MLP(Estimator):
         extra = {} if weights is None else {"sample_weight": weights}
         return lambda: scorer(self, X_val, y_val, **extra)
 
-    def _objective(self, examples: Examples, incremental: bool) -> Objective:
+    def _mean_weight(self, examples: Examples, incremental: bool) -> float:
         weights, rows = examples.sample_weight, examples.row_count
         total = float(rows)
         if weights is not None:
@@ -416,9 +474,7 @@ class MLP(Estimator):
         if incremental:
             total, rows = total + self._weight_seen[0], rows + self._weight_seen[1]
         self._weight_seen = (total, rows) if incremental else (0.0, 0)
-        return self._loss()._replace(
-            mean_weight=mean_weight(total, rows), alpha=self.alpha, dropout=self.dropout
-        )
+        return mean_weight(total, rows)
 
     def _solver(self, rows: int) -> Solver:
         if self.solver == "lbfgs":

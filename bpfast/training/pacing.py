@@ -16,10 +16,10 @@ _UPDATE_ROWS = 12
 _SLOW_RATE = 1e9
 # Seconds in a slice: short enough for Ctrl-C, long enough that Python's share is nothing.
 _SLICE = 0.02
-# Seconds over which one thread count is timed.
-_TRIAL = 0.002
+# Seconds over which a new thread count settles, is then tried, and is watched if it stays.
+_SETTLING, _TRIAL, _WATCH = 0.0002, 0.0005, 0.002
 # The share of the time that may be lost to trying other thread counts.
-_CURIOSITY = 0.01
+_CURIOSITY = 0.015
 
 
 def work_per_row(layer_sizes: tuple[int, ...], batch_size: int, stored: float) -> float:
@@ -42,45 +42,46 @@ class Pacer:
 
     def __init__(self, most_threads: int, row_work: float) -> None:
         self.threads = self._best = most_threads
-        self.rows = max(1, int(_SLICE * _SLOW_RATE / row_work))
         self._counts = sorted({math.ceil(most_threads / 2**n) for n in range(most_threads)})
         self._cost: dict[int, float] = {}  # seconds a row, the longest untried first
-        self._credit = 0.0
+        self._credit = _TRIAL
         self._settled = False
-        self._seconds, self._rows = 0.0, 0
+        self._begin_window(_SETTLING if most_threads > 1 else _SLICE, row_work / _SLOW_RATE)
+
+    def _begin_window(self, seconds: float, cost: float) -> None:
+        self.rows = max(1, int(seconds / cost))
+        self._window, self._seconds, self._rows = seconds, 0.0, 0
 
     def record(self, rows: int, seconds: float) -> None:
         """Take the time of the last slice, and set `threads` and `rows` for the next."""
         self._seconds += seconds
         self._rows += rows
-        if self._seconds < _TRIAL / (1 if self._settled else 8):
+        if self._seconds >= self._window / 2 or (self._rows >= self.rows and self._seconds > 0):
+            self._end_window(self._seconds, self._seconds / self._rows)
+
+    def _end_window(self, spent: float, cost: float) -> None:
+        if len(self._counts) == 1:
+            self._begin_window(_SLICE, cost)
             return
-        spent, rows, threads = self._seconds, self._rows, self.threads
-        self._seconds, self._rows = 0.0, 0
+        threads = self.threads
+        self._credit = min(self._credit + _CURIOSITY * spent, 4 * spent + _TRIAL)
         if threads != self._best:
-            self._credit -= max(0.0, spent - rows * self._cost[self._best])
+            self._credit -= spent * max(0.0, 1 - self._cost[self._best] / cost)
         if not self._settled:
             # The first moments with a new count go on waking threads and filling caches.
             self._settled = True
-            self.rows = max(1, int(_TRIAL * rows / spent))
+            self._begin_window(_TRIAL, cost)
             return
-        previous = self._cost.pop(threads, spent / rows)
-        self._cost[threads] = (previous + spent / rows) / 2 if threads == self._best else spent / rows
-        self._credit += _CURIOSITY * spent
+        previous = self._cost.pop(threads, cost)
+        self._cost[threads] = (previous + cost) / 2 if threads == self._best else cost
         self._best = min(self._cost, key=self._cost.__getitem__)
-        self.threads = self._rival(spent) or self._best
+        # A trial takes at least two slices, which can be longer than it asks for.
+        self.threads = self._rival(max(_TRIAL, 2 * (spent - self._window))) or self._best
         self._settled = self.threads == threads
-        length = _SLICE if self._settled and len(self._counts) == 1 else _TRIAL
-        self.rows = max(1, int(length / (1 if self._settled else 8) * rows / spent))
+        self._begin_window(_WATCH if self._settled else _SETTLING, cost)
 
     def _rival(self, trial_seconds: float) -> int | None:
-        place = self._counts.index(self._best)
+        place, ages = self._counts.index(self._best), list(self._cost)
         neighbours = [c for c in self._counts[max(0, place - 1) : place + 2] if c != self._best]
-        if not neighbours:
-            return None
-        ages = list(self._cost)
         rival = min(neighbours, key=lambda count: ages.index(count) if count in ages else -1)
-        # An untried count is guessed to scale perfectly.
-        best = self._cost[self._best]
-        slowdown = self._cost.get(rival, best * self._best / rival) / best
-        return rival if self._credit >= trial_seconds * max(0.1, min(slowdown - 1, 1)) else None
+        return rival if self._credit >= trial_seconds else None

@@ -39,9 +39,10 @@ class TrainingState:
         self.steps = 0
         self.moments: list[Moment] = []
         self._workspace: Workspace | None = None
+        self.lease: object = None  # marks the last trainer to use this state
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | self._solver_state()
+        return vars(self) | self._solver_state() | {"lease": None}
 
     def _solver_state(self) -> dict[str, Any]:
         workspace = self._workspace
@@ -51,7 +52,7 @@ class TrainingState:
         moments = [empty_like_layers(sizes, workspace.dtype) for _ in range(workspace.moments)]
         for number, moment in enumerate(moments, 1):
             workspace.store(*moment, number)
-        return {"steps": workspace.steps, "moments": moments, "_workspace": None}
+        return {"steps": workspace.steps, "moments": moments, "_workspace": None, "lease": None}
 
     def release(self) -> None:
         """Give up the workspace, and keep what it held."""

@@ -1,6 +1,7 @@
 """Runs an objective and a solver on the engine, an epoch at a time."""
 
 import math
+from operator import attrgetter, is_
 from time import perf_counter
 from types import TracebackType
 from typing import Self
@@ -17,6 +18,8 @@ from bpfast.training.objective import Examples, Objective
 from bpfast.training.pacing import Pacer, useful_threads, work_per_row
 from bpfast.training.solver import Solver
 from bpfast.training.state import Moment, TrainingState
+
+_is_writable = attrgetter("flags.writeable")
 
 
 class DivergenceError(ValueError):
@@ -48,44 +51,72 @@ class Trainer:
         state: TrainingState | None = None,
         epochs: int = 1,
     ) -> None:
-        self.layers, self.dtype, self.objective, self.solver = layers, dtype, objective, solver
+        self.layers, self.dtype, self.solver, self._state = layers, dtype, solver, state
         self.row_count = rows = examples.row_count
-        self.rows_done = 0
         self.deadline = math.inf
-        self._state = state
         self._moves = state is not None and solver.name != "lbfgs"
-        self._unpublished = False
-
-        # L-BFGS and its line search need a gradient that is true to the loss.
+        # L-BFGS's line search needs a gradient that is true to the loss.
         kernels = engine.kernels(dtype, self._moves and layers.precision == "bfloat16")
         inputs, sizes = examples.inputs, layers.layer_sizes
         batch_size = min(solver.batch_size or rows, rows)
         row_work = work_per_row(sizes, batch_size, inputs.mean_stored())
         threads = useful_threads(row_work, batch_size, rows * min(epochs, 1000))
         threads = min(threads, layers.count_threads()) if threads > 1 else 1
-        stored = 0
+        plan = Plan(sizes, layers.activations, solver.rule, batch_size, threads)
+        plan = plan._replace(sparsity=bool(objective.sparsity_weight))
         if inputs.is_sparse:
             # Rounded up, so that the next call can usually keep the workspace.
-            stored = 1 << inputs.most_stored(kernels.block_rows(sizes, batch_size, True)).bit_length()
-        sparsity = bool(objective.sparsity_weight)
-        plan = Plan(
-            sizes, layers.activations, solver.rule, batch_size, threads, inputs.is_sparse, stored, sparsity
-        )
+            stored = inputs.most_stored(kernels.block_rows(sizes, batch_size, True))
+            plan = plan._replace(sparse=True, stored=1 << stored.bit_length())
         if state is not None and self._moves:
             self.workspace = state.workspace(solver.name, plan, kernels)
         else:
             self.workspace = kernels.Workspace(plan)
-        self.reload()
-
-        order, self._shuffle = examples.rows, None
-        if state is not None and solver.shuffle:
-            order = state.order_of(rows) if order is None else order
-            self._shuffle = Shuffler(state.random, order)
-        if state is not None and objective.dropout:
-            objective = objective._replace(dropout_seed=state.draw_dropout_seed())
-        self.workspace.configure(objective, solver)
-        self.workspace.bind(inputs, examples.targets, examples.sample_weight, order)
+        self.arrays, self._claimed = layers.arrays_as(dtype), False
         self._team, self._pacer = Team(threads), Pacer(threads, row_work)
+        self._brief = threads == 1 and self._pacer.rows >= rows
+        self._order, self._shuffle, self._seed = examples.rows, None, 0
+        self._load()
+        if state is not None:
+            self._lease = state.lease = object()
+            if objective.dropout:
+                self._seed = state.draw_dropout_seed()
+            if solver.shuffle:
+                self._order = state.order_of(rows) if self._order is None else self._order
+                self._shuffle = Shuffler(state.random, self._order)
+        self._configure(objective)
+        self._bind(examples)
+
+    def _load(self) -> None:
+        self._unpublished = False
+        if not self.workspace.load(*self.arrays):
+            self.layers.refuse_non_finite(self.dtype)
+
+    def _configure(self, objective: Objective) -> None:
+        self.objective = objective
+        self.workspace.configure(objective._replace(dropout_seed=self._seed or objective.dropout_seed), self.solver)
+
+    def _bind(self, examples: Examples) -> None:
+        self.rows_done = 0
+        self.workspace.bind(examples.inputs, examples.targets, examples.sample_weight, self._order)
+
+    def can_resume(self) -> bool:
+        """Whether the layers still hold this trainer's arrays, and nothing else has trained."""
+        layers, (weights, biases) = self.layers, self.arrays
+        return (
+            self._state is not None
+            and self._state.lease is self._lease
+            and len(layers.weights) == len(layers.biases) == len(weights)
+            and all(map(is_, (*layers.weights, *layers.biases), weights + biases))
+            and all(map(_is_writable, weights + biases))
+        )
+
+    def resume(self, examples: Examples, mean_weight: float) -> None:
+        """Begin another call, on dense examples of the same shape. Spares a short call its set-up."""
+        if mean_weight != self.objective.mean_weight:
+            self._configure(self.objective._replace(mean_weight=mean_weight))
+        self._load()
+        self._bind(examples)
 
     def __enter__(self) -> Self:
         return self
@@ -100,14 +131,6 @@ class Trainer:
         else:
             self.abandon()
 
-    def reload(self) -> None:
-        """Go on from the weights that `layers` holds now."""
-        self.arrays = self.layers.arrays_as(self.dtype)
-        self.workspace.load(*self.arrays)
-        self._unpublished = False
-        if not self.workspace.is_finite():
-            self.layers.refuse_non_finite(self.dtype)
-
     def publish(self) -> None:
         """Write the weights to `layers`: in place, except over arrays that cannot take them."""
         if not self._unpublished:
@@ -115,7 +138,9 @@ class Trainer:
         if not self.workspace.is_finite():
             self.abandon()
             raise DivergenceError
-        self.workspace.store(*self._writable_arrays())
+        if not self._claimed:
+            self._claim_arrays()
+        self.workspace.store(*self.arrays)
         self._unpublished = False
 
     def adopt(self, values: Moment) -> None:
@@ -124,19 +149,20 @@ class Trainer:
         self._unpublished = True
         self.publish()
 
-    def _writable_arrays(self) -> Moment:
-        layers, seen = self.layers, set()
+    def _claim_arrays(self) -> None:
+        # A read-only array, or one that serves twice, gives way to a copy.
+        seen = set()
         for arrays in self.arrays:
             for number, array in enumerate(arrays):
                 if not array.flags.writeable or id(array) in seen:
                     arrays[number] = array.copy()
                 seen.add(id(array))
-        weights, biases = self.arrays
+        layers, (weights, biases) = self.layers, self.arrays
         if type(layers.weights) is list and type(layers.biases) is list:
             layers.weights[:], layers.biases[:] = weights, biases
         else:
             layers.weights, layers.biases = list(weights), list(biases)
-        return weights, biases
+        self._claimed = True
 
     def abandon(self) -> None:
         """Drop the unpublished weights, and the moments that went with them."""
@@ -146,25 +172,26 @@ class Trainer:
 
     def run(self) -> float:
         """One epoch, cut short only by `deadline`. Returns its loss, which may not be finite."""
-        workspace, pacer, left = self.workspace, self._pacer, self.row_count
         if self._shuffle is not None:
             self._shuffle()
-        workspace.rewind()
         self._unpublished = self._moves
-        now = perf_counter()
-        while left:
+        workspace = self.workspace
+        workspace.rewind()
+        rows = workspace.advance(self.row_count, self._team, 1) if self._brief else self._paced()
+        self.rows_done += rows
+        return workspace.loss()
+
+    def _paced(self) -> int:
+        pacer, done, now = self._pacer, 0, perf_counter()
+        while done < self.row_count:
             start = now
-            rows = workspace.advance(pacer.rows, self._team, pacer.threads)
+            rows = self.workspace.advance(pacer.rows, self._team, pacer.threads)
             now = perf_counter()
             pacer.record(rows, now - start)
-            left -= rows
+            done += rows
             if now > self.deadline and self._moves:
                 break
-        rows = self.row_count - left
-        self.rows_done += rows
-        error, penalty = workspace.losses()
-        error *= self.objective.error_factor
-        return (error / rows if self.objective.reduction == "mean" else error) + penalty / rows
+        return done
 
     def gradient(self, gradient: Moment, at: Moment | None = None) -> float:
         """Fill `gradient` with that of the whole set, at these weights. Returns the loss."""
