@@ -65,7 +65,10 @@ class BuildKernels(build_ext):
 setup(
     cmdclass={"build_ext": BuildKernels},
     ext_modules=cythonize(
-        [extension(name, ENGINE / f"{name}.pyx", []) for name in ("cpu", "team", "source", "shuffle")]
+        [
+            extension(name, ENGINE / f"{name}.pyx", [])
+            for name in ("cpu", "team", "source", "shuffle")
+        ]
         + [kernels(name) for name in MODULES],
         build_dir="build/c",
         include_path=[".", ENGINE.as_posix()],

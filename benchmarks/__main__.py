@@ -2,13 +2,25 @@
 
 import argparse
 import secrets
+import warnings
 from pathlib import Path
 
-from benchmarks import report, timing, training
+from sklearn.exceptions import ConvergenceWarning
+
+from benchmarks import interfaces, report, scaling, tables, textbook, timing, training
 
 SUITES = {
     "training": training.headline,
     "random": training.random_shapes,
+    "wide": training.wide,
+    "bfloat16": training.bfloat16,
+    "textbook": textbook.run,
+    "drop-in": interfaces.drop_in,
+    "prediction": interfaces.prediction,
+    "tables": tables.run,
+    "memory": scaling.memory,
+    "neighbours": scaling.neighbours,
+    "dask": scaling.dask,
 }
 
 
@@ -28,14 +40,15 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=Path(__file__).parent / "results")
     options = parser.parse_args()
     chosen = [options.suites] if isinstance(options.suites, str) else options.suites
+    warnings.simplefilter("ignore", ConvergenceWarning)
     machine = timing.machine()
     print(machine)
     for name in SUITES if "all" in chosen else chosen:
-        tables = []
+        results = []
         for table in SUITES[name](options):
             print(f"\n{table}", flush=True)
-            tables.append(table)
-        report.save(tables, machine, options.output / name)
+            results.append(table)
+        report.save(results, machine, options.output / name)
         print(f"Saved as {options.output / name}.*")
 
 

@@ -1,6 +1,7 @@
 """Results as a table, as JSON and as a chart."""
 
 import json
+import math
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import geometric_mean
@@ -21,8 +22,16 @@ class Table:
         self.rows.append(row)
         print(f"  {row['case']}", flush=True)
 
+    def add_race(self, case: str, ours: Any, theirs: dict[str, Any], scale: float) -> None:
+        """Each result is its seconds, and perhaps its loss."""
+        best = min(theirs.values())
+        row = {"case": case, "bpfast": ours[0] * scale}
+        row |= {name: result[0] * scale for name, result in theirs.items()}
+        losses = {"loss": ours[1], "best peer's loss": best[1]} if len(ours) > 1 else {}
+        self.add(row | {"ratio": best[0] / ours[0]} | losses)
+
     def note_mean(self, column: str, meaning: str) -> None:
-        values = [row[column] for row in self.rows]
+        values = [row[column] for row in self.rows if not math.isnan(row[column])]
         self.notes.append(
             f"{meaning}: geometric mean {geometric_mean(values):.2f}, "
             f"from {min(values):.2f} to {max(values):.2f}."
@@ -37,6 +46,8 @@ class Table:
 def _shown(value: Any) -> str:
     if not isinstance(value, float):
         return str(value)
+    if math.isnan(value):
+        return ""
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:#.3g}"
 
 

@@ -59,9 +59,12 @@ def isolated(work: Callable[..., Result], *arguments: Any, cores: int | None = N
         os.environ.update(before)
 
 
-def at_its_best(work: Callable[..., Any], *arguments: Any) -> Any:
-    """A peer's result on all cores or on one, whichever is less. Results start with a time."""
-    return min(isolated(work, *arguments, cores=cores) for cores in (None, 1))
+def at_its_best(work: Callable[..., Any], *arguments: Any, large: bool = False) -> Any:
+    """A peer's result on all cores or, unless the work is `large`, on one if that is quicker.
+
+    Results start with a time.
+    """
+    return min(isolated(work, *arguments, cores=cores) for cores in (None, 1)[: 2 - large])
 
 
 def peak(precision: str) -> float:
@@ -81,7 +84,7 @@ def machine() -> dict[str, Any]:
 
     cpu = get_cpu_info()
     return {
-        "processor": f"{cpu.get('brand_raw')} (family {cpu.get('family')}, model {cpu.get('model')})",
+        "processor": f"{cpu.get('brand_raw')} (family {cpu.get('family', 'unknown')})",
         "cores": cpu_count(),
         "target": engine.target(),
         "python": platform.python_version(),

@@ -6,28 +6,55 @@ from typing import TYPE_CHECKING, Any
 from bpfast import threads as _threads
 
 if TYPE_CHECKING:
-    from bpfast.config import show_config
-    from bpfast.estimators.classifier import MLPClassifier
-    from bpfast.estimators.regressor import MLPRegressor
-    from bpfast.gradient_check import check_gradient
-    from bpfast.network import Network
+    from bpfast import distributed as distributed
+    from bpfast import plot as plot
+    from bpfast.config import show_config as show_config
+    from bpfast.estimators.autoencoder import SparseAutoencoder as SparseAutoencoder
+    from bpfast.estimators.classifier import MLPClassifier as MLPClassifier
+    from bpfast.estimators.regressor import MLPRegressor as MLPRegressor
+    from bpfast.estimators.stacked import (
+        StackedAutoencoderClassifier as StackedAutoencoderClassifier,
+    )
+    from bpfast.estimators.tabular.estimators import TabularClassifier as TabularClassifier
+    from bpfast.estimators.tabular.estimators import TabularRegressor as TabularRegressor
+    from bpfast.export.files import load as load
+    from bpfast.export.files import save as save
+    from bpfast.export.onnx_graph import to_onnx as to_onnx
+    from bpfast.export.scikit_learn import from_sklearn as from_sklearn
+    from bpfast.export.scikit_learn import to_sklearn as to_sklearn
+    from bpfast.gradient_check import check_gradient as check_gradient
+    from bpfast.handle import Handle as Handle
+    from bpfast.network import Network as Network
 
 __version__ = "0.1.0"
-__all__ = ["MLPClassifier", "MLPRegressor", "Network", "check_gradient", "show_config"]
 
 # Each name is imported on first use, so that `Network` never waits for scikit-learn.
 _HOMES = {
+    "Handle": "handle",
     "MLPClassifier": "estimators.classifier",
     "MLPRegressor": "estimators.regressor",
     "Network": "network",
+    "SparseAutoencoder": "estimators.autoencoder",
+    "StackedAutoencoderClassifier": "estimators.stacked",
+    "TabularClassifier": "estimators.tabular.estimators",
+    "TabularRegressor": "estimators.tabular.estimators",
     "check_gradient": "gradient_check",
+    "from_sklearn": "export.scikit_learn",
+    "load": "export.files",
+    "save": "export.files",
     "show_config": "config",
+    "to_onnx": "export.onnx_graph",
+    "to_sklearn": "export.scikit_learn",
 }
+_MODULES = ("distributed", "plot")
+__all__ = list(_HOMES)
 
 _threads.register_controller(__version__)
 
 
 def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
@@ -35,4 +62,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*_HOMES, *_MODULES]

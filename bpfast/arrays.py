@@ -13,7 +13,8 @@ from bpfast.engine import source as sources
 from bpfast.engine.source import READABLE_DTYPES, Source
 
 Array = NDArray[Any]
-FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+FLOAT32: np.dtype = np.dtype(np.float32)
+FLOAT64: np.dtype = np.dtype(np.float64)
 # The dtype of the weights in each fixed precision.
 DTYPES = {"float64": FLOAT64, "float32": FLOAT32, "bfloat16": FLOAT32}
 
@@ -21,8 +22,10 @@ DTYPES = {"float64": FLOAT64, "float32": FLOAT32, "bfloat16": FLOAT32}
 _PIECE = 1 << 18
 
 
-def training_dtype(precision: str, table: Any) -> np.dtype:
-    return DTYPES.get(precision, FLOAT32 if table.dtype == FLOAT32 else FLOAT64)
+def training_dtype(precision: str, table: Any, solver: str | None = None) -> np.dtype:
+    """Under "auto", float32 for float32 rows, except with L-BFGS, whose line search needs more."""
+    single = table.dtype == FLOAT32 and solver != "lbfgs"
+    return DTYPES.get(precision, FLOAT32 if single else FLOAT64)
 
 
 def is_sparse(values: object) -> bool:
@@ -84,9 +87,11 @@ def as_source(table: Any, name: str) -> Source:
     """A result of `as_table`, described for the kernels."""
     if isinstance(table, np.ndarray):
         return sources.dense(table)
+    if isinstance(table, Source):
+        return table
     narrow = table.indices.dtype == table.indptr.dtype == np.int32
     indices, indptr = (
-        np.require(array, np.int32 if narrow else np.int64, "CA")
+        np.require(array, np.int32 if narrow else np.int64, ["C", "A"])
         for array in (table.indices, table.indptr)
     )
     source = sources.sparse(as_numbers(table.data, name), indices, indptr, table.shape[1])
@@ -103,6 +108,8 @@ def pieces(table: Any) -> Iterator[Any]:
 
 def refuse_non_finite(table: Any, name: str, dtype: np.dtype) -> None:
     """Raise a `ValueError` that names the first value which is not finite in `dtype`, if any."""
+    if isinstance(table, Source):
+        return
     first_row = 0
     for piece in pieces(table):
         entries = piece.tocoo() if is_sparse(piece) else None

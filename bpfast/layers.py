@@ -7,6 +7,7 @@ import numpy as np
 
 from bpfast import engine
 from bpfast.arrays import DTYPES, FLOAT32, FLOAT64, Array, as_numbers, as_source, refuse_non_finite
+from bpfast.records import Record
 from bpfast.threads import allowed_threads
 
 if TYPE_CHECKING:
@@ -17,12 +18,13 @@ class OutputOverflowError(ValueError):
     """Finite inputs gave an output that is not finite."""
 
 
-class Layers:
+class Layers(Record):
     """Fully connected layers. Users may write into `weights` and `biases`, or replace them.
 
     `dtype` is the precision of training. Under ``precision="auto"`` it is None until then.
     """
 
+    _caches = ("_bound",)
     _bound: "tuple[Predictor, tuple[object, ...]] | None" = None
 
     def __init__(
@@ -39,9 +41,6 @@ class Layers:
         self.output_activation = output_activation
         self.precision, self.n_threads = precision, n_threads
         self.dtype: np.dtype | None = DTYPES.get(precision)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_bound"}
 
     @property
     def layer_sizes(self) -> tuple[int, ...]:
@@ -83,7 +82,7 @@ class Layers:
         self.layer_sizes  # noqa: B018 - checks the shapes
         with np.errstate(over="ignore"):
             weights, biases = (
-                [np.require(as_numbers(array, name), dtype, "CA") for array in arrays]
+                [np.require(as_numbers(array, name), dtype, ["C", "A"]) for array in arrays]
                 for name, arrays in (("weights", self.weights), ("biases", self.biases))
             )
         return weights, biases
@@ -105,7 +104,9 @@ class Layers:
     @staticmethod
     def check_width(table: Any, inputs: int) -> None:
         if table.shape[1] != inputs:
-            raise ValueError(f"X has {table.shape[1]} columns, but the network has {inputs} inputs.")
+            raise ValueError(
+                f"X has {table.shape[1]} columns, but the network has {inputs} inputs."
+            )
 
     def count_threads(self) -> int:
         return allowed_threads(self.n_threads)

@@ -1,14 +1,15 @@
 """Backpropagation as the textbook states it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.random import RandomState
 from numpy.typing import ArrayLike
 
 from bpfast import parameters as rules
+from bpfast import records
 from bpfast.arrays import (
     DTYPES,
     FLOAT64,
@@ -29,13 +30,12 @@ from bpfast.training import loop
 from bpfast.training.loop import History, Watcher
 from bpfast.training.objective import Examples, Objective
 from bpfast.training.progress import progress_bar
-from bpfast.training.solver import Solver, adam
+from bpfast.training.solver import USUAL_RATES, Solver, solver_for
 from bpfast.training.state import TrainingState, empty_like_layers
 from bpfast.training.trainer import Trainer
 
-_USUAL_RATES = {"sgd": 0.1, "adam": 0.001, "rprop": 0.01, "lbfgs": 1.0}
 _HIDDEN = rules.one_of(*rules.HIDDEN_ACTIVATIONS)
-_RULES = rules.COMMON | {
+RULES = rules.COMMON | {
     "layer_sizes": rules.sequence_of(rules.COUNT, least=2),
     "activation": _HIDDEN | rules.sequence_of(_HIDDEN),
     "output_activation": rules.one_of(*rules.OUTPUT_ACTIVATIONS),
@@ -45,7 +45,7 @@ _RULES = rules.COMMON | {
     "huber_delta": rules.POSITIVE,
     "quantile": rules.OPEN_FRACTION,
     "epochs": rules.COUNT,
-    "solver": rules.one_of(*_USUAL_RATES),
+    "solver": rules.one_of(*USUAL_RATES),
     "learning_rate": rules.NONE | rules.POSITIVE,
     "batch_size": rules.NONE | rules.COUNT,
     "momentum": rules.FRACTION,
@@ -55,6 +55,7 @@ _RULES = rules.COMMON | {
     "shuffle": rules.BOOLEAN,
     "verbose": rules.VERBOSE,
 }
+_SETTINGS = ("activation", "output_activation", "loss", "huber_delta", "quantile", "n_threads")
 # Rows whose error signals are worked out at once.
 _SIGNAL_ROWS = 256
 
@@ -85,7 +86,7 @@ class Network(Layers):
         The quantile that the quantile loss estimates.
     precision : {"float64", "float32", "bfloat16", "auto"}, default="float64"
         "bfloat16" is float32, with training's large products in bfloat16 where the processor has
-        it. "auto" is float32 if the first rows trained on are, and otherwise float64.
+        it. "auto" is float32 if the first rows trained on are, except with L-BFGS.
     n_threads : int, optional
         The most threads to use. The result does not depend on it.
     random_state : int or numpy.random.RandomState, optional
@@ -109,6 +110,15 @@ class Network(Layers):
     array([0., 1., 1., 0.])
     """
 
+    _fields: ClassVar[Mapping[str, rules.Rule]] = {
+        **{name: RULES[name] for name in (*_SETTINGS, "precision")},
+        "weights": records.MATRICES,
+        "biases": records.VECTORS,
+        "dtype": rules.NONE | records.instance(np.dtype),
+        "loss_curve": records.list_of(records.FLOAT),
+        "state": records.instance(TrainingState),
+    }
+
     def __init__(
         self,
         layer_sizes: Sequence[int],
@@ -124,12 +134,14 @@ class Network(Layers):
         n_threads: int | None = None,
         random_state: int | RandomState | None = None,
     ) -> None:
-        rules.check("Network", _RULES, locals())
+        rules.check("Network", RULES, locals())
         if init_scale is not None and init not in ("uniform", "normal"):
             raise rules.ParameterError(
                 f"init_scale needs init='uniform' or init='normal', but init is {init!r}."
             )
-        random = random_state if isinstance(random_state, RandomState) else RandomState(random_state)
+        random = (
+            random_state if isinstance(random_state, RandomState) else RandomState(random_state)
+        )
         dtype = DTYPES.get(precision, FLOAT64)
         weights, biases = draw_layers(layer_sizes, SCHEMES[init](init_scale), random, dtype)
         super().__init__(weights, biases, activation, output_activation, precision, n_threads)
@@ -146,9 +158,13 @@ class Network(Layers):
     def around(cls, layers: Layers, loss: str, random: RandomState) -> Self:
         """A network on the arrays and settings of `layers`, unchecked. For the estimators."""
         network = cls.__new__(cls)
-        vars(network).update(vars(layers))
+        network.__dict__.update(vars(layers))
         network._begin(loss, random)
         return network
+
+    def _check_whole(self) -> None:
+        self.objective()
+        self.refuse_non_finite(FLOAT64)
 
     def __repr__(self) -> str:
         return (
@@ -211,7 +227,12 @@ class Network(Layers):
         examples = Examples(self._inputs(table, dtype), sources.labels(chosen, sizes[-1]))
         (signals,) = self._signals(examples, Objective("linear"), dtype, [1])
         back = Layers(
-            [np.transpose(self.weights[0])], [np.zeros(sizes[0])], (), "identity", dtype.name, self.n_threads
+            [np.transpose(self.weights[0])],
+            [np.zeros(sizes[0])],
+            (),
+            "identity",
+            dtype.name,
+            self.n_threads,
         )
         return back.propagate(signals)
 
@@ -236,7 +257,7 @@ class Network(Layers):
         >>> net.loss_and_gradient([[2]], [3])
         (4.5, [array([[-6.]])], [array([-3.])])
         """
-        rules.check("loss_and_gradient", _RULES, locals())
+        rules.check("loss_and_gradient", RULES, locals())
         table = as_table(X, "X")
         dtype = self.dtype_for(table)
         objective = self.objective()._replace(weight_decay=weight_decay, reduction=reduction)
@@ -298,11 +319,9 @@ class Network(Layers):
         History
             With `loss`, one value an epoch, and `epochs` and `converged`.
         """
-        rules.check("train", _RULES, locals())
-        if momentum and solver != "sgd":
-            raise rules.ParameterError(f"momentum needs solver='sgd', but solver is {solver!r}.")
+        rules.check("train", RULES, locals())
         table = as_table(X, "X")
-        dtype = training_dtype(self.precision, table) if self.dtype is None else self.dtype
+        dtype = training_dtype(self.precision, table, solver) if self.dtype is None else self.dtype
         weights = as_sample_weight(sample_weight, table.shape[0])
         objective = self.objective()._replace(weight_decay=weight_decay, reduction=reduction)
         if weights is not None:
@@ -312,10 +331,7 @@ class Network(Layers):
 
         if solver in ("rprop", "lbfgs") or (batch_size or examples.row_count) >= examples.row_count:
             batch_size, shuffle = None, False
-        rate = learning_rate or _USUAL_RATES[solver]
-        settings = Solver(solver, rate, batch_size, shuffle, momentum)
-        if solver == "adam":
-            settings = adam(rate, batch_size, shuffle)
+        settings = solver_for(solver, learning_rate, batch_size, shuffle, momentum)
         watchers: list[Watcher] = [self.loss_curve.append]
         if target_error is not None:
             watchers.append(lambda loss: loss <= target_error)
@@ -330,14 +346,14 @@ class Network(Layers):
 
     def objective(self) -> Objective:
         """The network's loss, once it is known to make sense with its output activation."""
-        rules.check("Network", _RULES, {name: vars(self)[name] for name in _SETTINGS})
-        self.activations  # noqa: B018 - checks their number
+        rules.check("Network", RULES, {name: vars(self)[name] for name in _SETTINGS})
+        outputs, _ = self.layer_sizes[-1], self.activations  # each checks the arrays
         if self.output_activation not in rules.LOSSES[self.loss]:
             raise rules.ParameterError(
                 f"loss={self.loss!r} makes no sense with output_activation="
                 f"{self.output_activation!r}. It needs one of {rules.LOSSES[self.loss]}."
             )
-        if self.output_activation == "softmax" and self.layer_sizes[-1] == 1:
+        if self.output_activation == "softmax" and outputs == 1:
             raise rules.ParameterError(
                 "output_activation='softmax' makes no sense with one output, which would always "
                 "be 1. Use 'sigmoid', or one output for each class."
@@ -361,9 +377,6 @@ class Network(Layers):
         source = inputs if targets is table else finite_source(targets, "T", dtype)
         check_targets(targets, "T", self.loss, self.output_activation)
         return Examples(inputs, source)
-
-
-_SETTINGS = ("activation", "output_activation", "loss", "huber_delta", "quantile", "n_threads")
 
 
 def _refuse_overflow(arrays: Any, what: str) -> None:

@@ -41,7 +41,9 @@ class Rule(NamedTuple):
     accepts: Callable[[Any], Any]
 
     def __or__(self, other: "Rule") -> "Rule":
-        return Rule(f"{self.words}, or {other.words}", lambda v: self.accepts(v) or other.accepts(v))
+        return Rule(
+            f"{self.words}, or {other.words}", lambda v: self.accepts(v) or other.accepts(v)
+        )
 
 
 def one_of(*names: str) -> Rule:
@@ -50,7 +52,9 @@ def one_of(*names: str) -> Rule:
 
 
 def integer(least: int) -> Rule:
-    return Rule(f"an integer of at least {least}", lambda v: isinstance(v, Integral) and v >= least)
+    return Rule(
+        f"an integer of at least {least}", lambda v: isinstance(v, Integral) and int(v) >= least
+    )
 
 
 def number(low: float, high: float = math.inf, ends: str = "[)") -> Rule:
@@ -94,6 +98,11 @@ COMMON = {
     "n_threads": NONE | COUNT,
     "random_state": SEED,
 }
+
+
+def as_sizes(sizes: Any) -> tuple[int, ...]:
+    """A checked `hidden_layer_sizes`, which may be one integer."""
+    return (int(sizes),) if isinstance(sizes, Integral) else tuple(map(int, sizes))
 
 
 def check(owner: str, rules: Mapping[str, Rule], values: Mapping[str, Any]) -> None:

@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 import scipy.sparse
-
 import twin
+
 from bpfast import engine
 from bpfast.arrays import as_source
 from bpfast.engine import Plan
@@ -36,8 +36,19 @@ class Problem:
     sample_weight: np.ndarray | None
 
     @classmethod
-    def draw(cls, sizes, rows, dtype, hidden="tanh", output="softmax", loss="cross_entropy",
-             density=1.0, weighted=False, seed=0, **objective):
+    def draw(
+        cls,
+        sizes,
+        rows,
+        dtype,
+        hidden="tanh",
+        output="softmax",
+        loss="cross_entropy",
+        density=1.0,
+        weighted=False,
+        seed=0,
+        **objective,
+    ):
         random = np.random.RandomState(seed)
         weights = [(random.randn(m, n) / np.sqrt(m)).astype(dtype) for m, n in pairwise(sizes)]
         biases = [(random.randn(n) / 4).astype(dtype) for n in sizes[1:]]
@@ -46,8 +57,12 @@ class Problem:
         if output == "softmax":
             T = random.dirichlet(np.ones(sizes[-1]), rows)
         return cls(
-            weights, biases, (*[hidden] * (len(sizes) - 2), output),
-            Objective(loss, 0.3, **objective), X.astype(dtype), T.astype(dtype),
+            weights,
+            biases,
+            (*[hidden] * (len(sizes) - 2), output),
+            Objective(loss, 0.3, **objective),
+            X.astype(dtype),
+            T.astype(dtype),
             2 * random.rand(rows) if weighted else None,
         )
 
@@ -56,13 +71,29 @@ class Problem:
         return Layers(self.weights, self.biases, self.activations[:-1], self.activations[-1])
 
     def expected(self, solver, epochs):
-        return twin.train(self.weights, self.biases, self.activations, self.objective, solver,
-                          self.X.astype(float), self.T.astype(float), self.sample_weight, epochs)
+        return twin.train(
+            self.weights,
+            self.biases,
+            self.activations,
+            self.objective,
+            solver,
+            self.X.astype(float),
+            self.T.astype(float),
+            self.sample_weight,
+            epochs,
+        )
 
     def expected_gradient(self):
         weights = [w.astype(float) for w in self.weights]
-        return twin.backpropagate(weights, self.biases, self.activations, self.objective,
-                                  self.X.astype(float), self.T.astype(float), self.sample_weight)
+        return twin.backpropagate(
+            weights,
+            self.biases,
+            self.activations,
+            self.objective,
+            self.X.astype(float),
+            self.T.astype(float),
+            self.sample_weight,
+        )
 
     def run(self, solver, epochs=1, threads=(1,), X=None, sparse=False, kernels=None):
         """As `expected`. Each slice of each epoch takes the next of `threads`.
@@ -71,8 +102,16 @@ class Problem:
         """
         X = scipy.sparse.csr_array(self.X) if sparse else self.X if X is None else X
         sizes, dtype, rows = self.layers.layer_sizes, self.weights[0].dtype, X.shape[0]
-        plan = Plan(sizes, self.activations, solver.rule, min(solver.batch_size or rows, rows),
-                    max(threads), sparse, X.nnz if sparse else 0, bool(self.objective.sparsity_weight))
+        plan = Plan(
+            sizes,
+            self.activations,
+            solver.rule,
+            min(solver.batch_size or rows, rows),
+            max(threads),
+            sparse,
+            X.nnz if sparse else 0,
+            bool(self.objective.sparsity_weight),
+        )
         workspace, team = (kernels or engine.kernels(dtype)).Workspace(plan), Team(max(threads))
         workspace.load(self.weights, self.biases)
         workspace.configure(self.objective, solver)

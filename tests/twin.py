@@ -41,7 +41,10 @@ DISTANCES = {
         lambda r, q: np.where(abs(r) <= q, r**2 / 2, q * (abs(r) - q / 2)),
         lambda r, q: np.clip(r, -q, q),
     ),
-    "quantile": (lambda r, q: np.maximum(q * r, (q - 1) * r), lambda r, q: q * (r > 0) + (q - 1) * (r < 0)),
+    "quantile": (
+        lambda r, q: np.maximum(q * r, (q - 1) * r),
+        lambda r, q: q * (r > 0) + (q - 1) * (r < 0),
+    ),
 }
 PAIRINGS = [(output, loss) for output in OUTPUTS for loss in DISTANCES] + [
     ("sigmoid", "cross_entropy"),
@@ -143,8 +146,14 @@ def train(weights, biases, activations, objective, solver, X, T, sample_weight, 
         for start in range(0, len(X), batch_size):
             rows = slice(start, start + batch_size)
             loss, gradient, _ = backpropagate(
-                arrays[:depth], arrays[depth:], activations, objective, X[rows], T[rows],
-                None if sample_weight is None else sample_weight[rows], step,
+                arrays[:depth],
+                arrays[depth:],
+                activations,
+                objective,
+                X[rows],
+                T[rows],
+                None if sample_weight is None else sample_weight[rows],
+                step,
             )
             losses[-1] += loss * (len(X[rows]) / len(X) if objective.reduction == "mean" else 1)
             for number, (w, g, state) in enumerate(zip(arrays, gradient, states, strict=True)):

@@ -19,7 +19,9 @@ def train(case: Case, folder: Path | None, precision: str) -> tuple[float, float
     activate = {"relu": torch.relu, "tanh": torch.tanh, "logistic": torch.sigmoid}[case.activation]
 
     def run() -> tuple[float, float]:
-        layers = [[torch.tensor(a, requires_grad=True) for a in p] for p in start.weights(case, X.dtype)]
+        layers = [
+            [torch.tensor(a, requires_grad=True) for a in p] for p in start.weights(case, X.dtype)
+        ]
         groups = [
             {"params": [w for w, _ in layers], "weight_decay": ALPHA / case.batch},
             {"params": [b for _, b in layers]},
@@ -37,7 +39,11 @@ def train(case: Case, folder: Path | None, precision: str) -> tuple[float, float
                     h = torch.addmm(b, activate(h) if number else h, w)
                 t = targets.index_select(0, rows)
                 regresses = case.sizes[-1] == 1
-                loss = functional.mse_loss(h[:, 0], t) / 2 if regresses else functional.cross_entropy(h, t)
+                loss = (
+                    functional.mse_loss(h[:, 0], t) / 2
+                    if regresses
+                    else functional.cross_entropy(h, t)
+                )
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()

@@ -33,6 +33,7 @@ class Plan(NamedTuple):
     sparse: bool = False
     stored: int = 0  # the most values in a block of sparse rows
     sparsity: bool = False
+    drift: bool = False
 
 
 def built_targets() -> list[str]:

@@ -21,6 +21,7 @@ cdef struct Settings:
     Loss loss
     bint averaged
     double mean_weight
+    double error_factor
     double weight_decay
     double alpha
     double sparsity_target
@@ -82,6 +83,7 @@ cdef struct Training:
 
     Cursor cursor
     Cursor reached
+    bint mid_batch           # the parameters hold the descent of a batch's earlier blocks
     Py_ssize_t pause_at      # a call ends with the block that reaches this place
 
 
@@ -278,4 +280,31 @@ cdef void train(void* task, Member* me) noexcept nogil:
             cursor.steps += 1
             batch.begin = batch.end
     if me.index == 0:
-        t.reached = cursor
+        t.reached, t.mid_batch = cursor, cursor.row != batch.begin
+
+
+cdef void begin_epoch(Training* t) noexcept nogil:
+    cdef Parameter* p
+    cdef int index
+    for index in range(2 * t.depth):
+        p = &t.parameters[index]
+        memset(p.penalties, 0, penalty_count(p) * sizeof(double))
+        if p.earlier != NULL and t.mid_batch:
+            memset(p.earlier, 0, p.size * sizeof(real))
+            memset(p.carry, 0, p.size * sizeof(real))
+    memset(t.losses, 0, count_shards(t.capacity) * LOSS_SPACING * sizeof(double))
+    t.cursor.row, t.divergence, t.mid_batch = 0, 0, False
+
+
+cdef double epoch_loss(const Training* t) noexcept nogil:
+    cdef double error = 0, penalty = t.divergence, rows = t.cursor.row
+    cdef const Parameter* p
+    cdef Py_ssize_t at
+    cdef int number
+    for at in range(count_shards(t.capacity)):
+        error += t.losses[at * LOSS_SPACING]
+    for number in range(t.depth):
+        p = &t.parameters[2 * number]
+        for at in range(penalty_count(p)):
+            penalty += p.penalties[at]
+    return t.settings.error_factor * error / (rows if t.settings.averaged else 1) + penalty / rows

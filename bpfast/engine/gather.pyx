@@ -14,10 +14,12 @@ from bpfast.engine.simd cimport (
     real,
     splat,
     store,
+    store_first,
     sum_across,
     vec,
 )
 from bpfast.engine.source cimport (
+    EXPANDED,
     FLOAT32,
     FLOAT64,
     INT8,
@@ -125,6 +127,43 @@ cdef void gather_sparse(const Table* table, const Selection* selection, Span row
         place += count
 
 
+cdef void gather_expanded(const Table* table, Selection selection, Span rows,
+                          Rows target) noexcept nogil:
+    cdef const int32_t* starts = table.starts
+    cdef Py_ssize_t row, at, column, ramps = starts[table.ramped] - table.copied
+    cdef const real* knots = <const real*>table.knots
+    cdef const real* values
+    cdef const real* knot
+    cdef real* wide
+    cdef vec rise, height = splat(table.ramp_height)
+    cdef int count
+    for row in range(rows.begin, rows.end):
+        if row + 4 < rows.end:
+            prefetch(table.values + selected(&selection, row + 4) * table.row_bytes)
+        values = <const real*>(table.values + selected(&selection, row) * table.row_bytes)
+        wide = row_of(&target, row)
+        for column from starts[table.ramped] & -LANES <= column < target.width by LANES:
+            store(wide + column, splat(0))
+        if table.copied:
+            copy_padded(wide, values, table.copied)
+        values += table.copied
+        for at in range(table.ramped):
+            for column from starts[at] <= column < starts[at + 1] by LANES:
+                count, knot = lanes_left(starts[at + 1], column), knots + column - table.copied
+                rise = (splat(values[at]) - load_first(knot, count)) * load_first(knot + ramps, count)
+                store_first(wide + column,
+                            clamp(rise, splat(0), height) + load_first(knot + 2 * ramps, count), count)
+        for at in range(table.ramped, table.ramped + table.coded):
+            if 0 <= values[at] < starts[at + 1] - starts[at]:
+                wide[starts[at] + <Py_ssize_t>values[at]] = 1
+
+
+cdef int check_readable(const Table* table) except -1:
+    if table.form == EXPANDED and table.element != (FLOAT32 if sizeof(real) == 4 else FLOAT64):
+        raise ValueError("Expanded rows must be in the working precision.")
+    return 0
+
+
 cdef void gather_dense(const Table* table, Selection selection, Span rows,
                        Rows target) noexcept nogil:
     cdef bint native = is_native(table)
@@ -159,6 +198,8 @@ cdef inline void gather(const Table* table, Selection selection, Span rows,
         gather_labels(table, selection, rows, target)
     elif table.form == SPARSE:
         gather_sparse(table, &selection, rows, &target)
+    elif table.form == EXPANDED:
+        gather_expanded(table, selection, rows, target)
     else:
         gather_dense(table, selection, rows, target)
 
@@ -194,7 +235,7 @@ cdef bint table_is_finite(Table table, Span rows) noexcept nogil:
     # Whether the rows are finite in the working precision. Reads them in memory's order.
     cdef Py_ssize_t line, lines = rows.end - rows.begin, count = table.width
     cdef const char* values = table.values + rows.begin * table.row_bytes
-    if table.form == LABELS or (table.element != FLOAT32 and table.element != FLOAT64):
+    if table.form in (LABELS, EXPANDED) or (table.element != FLOAT32 and table.element != FLOAT64):
         return True
     if table.form == SPARSE:
         line = index_at(&table, table.indptr, rows.begin)

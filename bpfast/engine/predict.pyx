@@ -198,6 +198,7 @@ cdef class Predictor:
         cdef Prediction p
         if source.table.width != self.model[0].y.width:
             raise ValueError(f"Inputs of shape {source.shape} do not fit the network.")
+        check_readable(&source.table)
         complement &= width == 1
         p.depth, p.model, p.x = self.depth, self.model, source.table
         p.selection = Selection(NULL, 0, source.table.height)

@@ -16,7 +16,7 @@ cdef enum Element:
 
 
 cdef enum Form:
-    DENSE, SPARSE, LABELS
+    DENSE, SPARSE, LABELS, EXPANDED
 
 
 cdef struct Table:
@@ -31,11 +31,18 @@ cdef struct Table:
     const void* indices
     bint wide
     double smoothing         # LABELS: the share of each target spread over all columns
+    Py_ssize_t copied        # EXPANDED: as the arguments of `expanded`
+    Py_ssize_t ramped
+    Py_ssize_t coded
+    const int32_t* starts
+    const void* knots
+    double ramp_height
 
 
 cdef class Source:
     cdef Table table
     cdef object owners
+    cdef readonly object dtype
     cdef int describe(self, values) except -1
     cdef int check_order(self, const Py_ssize_t[::1] order) except -1
 

@@ -63,12 +63,12 @@ cdef int read_indices(Table* table, const sparse_index[::1] indptr,
 
 @cython.auto_pickle(False)
 cdef class Source:
-    """A table of rows. Make one with `dense`, `sparse` or `labels`."""
+    """A table of rows. Make one with `dense`, `sparse`, `labels` or `expanded`."""
 
     cdef int describe(self, values) except -1:
         cdef Table* table = &self.table
         table.element = ELEMENTS[values.dtype]
-        self.owners = values
+        self.owners, self.dtype = values, values.dtype
         if table.element == FLOAT32:
             return read_layout[float](table, values)
         if table.element == FLOAT64:
@@ -153,4 +153,29 @@ def labels(const int32_t[:] classes, Py_ssize_t width, double smoothing=0):
     source.table.height, source.table.width = classes.shape[0], width
     source.table.row_bytes = classes.strides[0]
     source.table.smoothing = smoothing
+    return source
+
+
+def expanded(values, Py_ssize_t copied, Py_ssize_t ramped, starts, knots, double ramp_height):
+    """Rows that grow wider as they are read, so that their wide form is never stored.
+
+    The first `copied` columns of `values` stay as they are. Each of the rest becomes the columns
+    from its start to the next. For the first `ramped` of those, column j of them is
+    clip((x - knots[0, j]) * knots[1, j], 0, ramp_height) + knots[2, j]. The others are one-hot
+    codes, and give zeros where out of range. `values` must be finite, and in the working precision.
+    """
+    values = np.ascontiguousarray(values)
+    knots = np.array(knots, values.dtype, order="C")
+    cdef Source source = dense_source(values)
+    cdef const int32_t[::1] edges = np.array(starts, np.int32)
+    cdef const uint8_t[::1] knot_bytes = knots.reshape(-1).view(np.uint8)
+    cdef Table* table = &source.table
+    table.copied, table.ramped, table.coded = copied, ramped, table.width - copied - ramped
+    if (min(copied, ramped, table.coded) < 0 or len(edges) != ramped + table.coded + 1
+            or edges[0] != copied or (np.diff(edges) < 0).any()
+            or knots.shape != (3, edges[ramped] - copied) or values.dtype.kind != "f"):
+        raise ValueError("The description of the expanded columns does not fit the values.")
+    table.form, table.width, table.ramp_height = EXPANDED, edges[len(edges) - 1], ramp_height
+    table.starts, table.knots = &edges[0], &knot_bytes[0]
+    source.owners = values, edges, knots
     return source

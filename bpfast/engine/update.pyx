@@ -65,9 +65,10 @@ cdef struct Parameter:
     const Rows* left
     const Rows* right
     Py_ssize_t size
-    real* moments[2]         # the solver's state, laid out like the values, as are the next three
+    real* moments[2]         # the solver's state, laid out like the values, as are the next four
     real* earlier            # the descent of the batch's earlier blocks,
     real* carry              # and what rounding took from that sum
+    real* drift              # added to each step's descent, or NULL
     real* partials           # the descent of each shard, or NULL to sum over all rows at once
     double* penalties        # one for each chunk, so that no sum depends on the threads
 
@@ -171,6 +172,12 @@ cdef void add_blocks(const Parameter* p, bint closes, Span part, real* descents)
         store(descents + at, after)
         store(earlier + at, splat(0) if closes else after)
         store(carry + at, splat(0) if closes else addend - (after - before))
+
+
+cdef void add_drift(const Parameter* p, Span part, real* descents) noexcept nogil:
+    cdef Py_ssize_t at
+    for at from 0 <= at < part.end - part.begin by LANES:
+        store(descents + at, load(descents + at) + load(p.drift + part.begin + at))
 
 
 cdef inline real apply_rule(int rule, const Step* step, const Parameter* p, Span part,
@@ -282,7 +289,7 @@ cdef void update_block(const Parameter* p, const Step* step, Span rows, Py_ssize
     cdef real squares
     cdef Span part
     # An input that is zero throughout the block changes nothing, unless its weights move anyway.
-    cdef bint skips = s.extents != NULL and (not step.closes or is_plain(step))
+    cdef bint skips = s.extents != NULL and (not step.closes or is_plain(p, step))
     cdef Py_ssize_t height = 1 if skips else CHUNK
     for column from patch.columns.begin <= column < patch.columns.end by p.values.panel:
         take_right(&s, p, rows, column, scratch)
@@ -302,13 +309,16 @@ cdef void update_block(const Parameter* p, const Step* step, Span rows, Py_ssize
             if not (step.opens and step.closes):
                 add_blocks(p, step.closes, part, descents)
             if step.closes:
+                if p.drift != NULL:
+                    add_drift(p, part, descents)
                 squares = descend(step, p, part, descents)
                 if step.penalty != 0:
                     penalties[unit // CHUNK] += step.penalty * squares
 
 
-cdef inline bint is_plain(const Step* step) noexcept nogil:
-    return step.rule == PLAIN_SGD and step.decay == 0 and step.opens and step.closes
+cdef inline bint is_plain(const Parameter* p, const Step* step) noexcept nogil:
+    return (step.rule == PLAIN_SGD and step.decay == 0 and p.drift == NULL
+            and step.opens and step.closes)
 
 
 cdef inline void update(const Parameter* p, Step step, Py_ssize_t rows, Py_ssize_t shards,
@@ -318,7 +328,7 @@ cdef inline void update(const Parameter* p, Step step, Py_ssize_t rows, Py_ssize
     cdef Py_ssize_t unit
     if p.left == NULL:
         step.decay = step.shrinkage = step.penalty = 0
-    if rows == 1 and is_plain(&step) and (p.left == NULL or p.left.extents == NULL):
+    if rows == 1 and is_plain(p, &step) and (p.left == NULL or p.left.extents == NULL):
         update_online(p, step.rate, patch)
         return
     for unit from patch.rows.begin <= unit < patch.rows.end by BLOCK_UNITS:

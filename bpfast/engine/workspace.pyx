@@ -15,6 +15,7 @@ DTYPE = np.dtype(np.float32 if sizeof(real) == 4 else np.float64)
 cdef double EPSILON = np.finfo(DTYPE).eps, TINY = np.finfo(DTYPE).tiny
 
 cdef enum:
+    DRIFT = -1               # in place of a moment's number
     # A block's outputs and error signals should fit the second cache, within these bounds.
     BLOCK_BYTES = 1 << 20
     LEAST_BLOCK = 384
@@ -59,8 +60,7 @@ cdef class Workspace:
     cdef object memory, data, rate_factors
     cdef readonly int moments
     cdef int threads
-    cdef double error_factor
-    cdef bint configured, unfinished
+    cdef bint configured
 
     def __cinit__(self, plan):
         cdef Arena arena = Arena(NULL, 0)
@@ -97,6 +97,8 @@ cdef class Workspace:
             p.moments[moment] = take_reals(arena, p.size)
         if self.t.batch_size > self.t.capacity:
             p.earlier, p.carry = take_reals(arena, p.size), take_reals(arena, p.size)
+        if self.plan.drift:
+            p.drift = take_reals(arena, p.size)
         if sharded:
             p.partials = take_reals(arena, count_shards(self.t.capacity) * p.size)
         p.penalties = <double*>take(arena, penalty_count(&p), sizeof(double))
@@ -161,6 +163,9 @@ cdef class Workspace:
 
     cdef Panels panels(self, int index, int moment) except *:
         cdef Panels panels = self.t.parameters[index].values
+        if moment == DRIFT and self.plan.drift:
+            panels.data = self.t.parameters[index].drift
+            return panels
         if not 0 <= moment <= self.moments:
             raise ValueError(f"This solver has {self.moments} moments, not {moment}.")
         if moment:
@@ -220,6 +225,8 @@ cdef class Workspace:
         cdef Py_ssize_t unit
         if objective.sparsity_weight and not (self.plan.sparsity and self.t.depth > 1):
             raise ValueError("The sparsity term needs a hidden layer, and a plan that has it.")
+        if objective.drift is not None:
+            self.exchange(objective.drift[0], objective.drift[1], DRIFT, True)
         s.loss = Loss(LOSSES[objective.loss], objective.loss_shape, 0, INFINITY)
         if objective.clipped:
             s.loss.least_surprise, s.loss.most_surprise = -scalar_log1p(-EPSILON), -scalar_log(EPSILON)
@@ -239,14 +246,14 @@ cdef class Workspace:
         self.rate_factors, s.rate_factors = factors, NULL
         if factors is not None and factors.shape[0]:
             s.rate_factors, s.rate_count = &factors[0], factors.shape[0]
-        self.error_factor, self.configured = objective.error_factor, True
+        s.error_factor, self.configured = objective.error_factor, True
 
     def set_learning_rate(self, double rate):
         self.t.settings.step.rate = rate
 
     def bind(self, Source x not None, Source t not None, const double[::1] sample_weight,
              const Py_ssize_t[::1] order):
-        """Train on these rows, in `order`. Only a shuffle may change the order from now on."""
+        """Train on these rows, in `order`. From now on, it may hold only rows of these."""
         cdef Training* training = &self.t
         cdef Py_ssize_t row, height = x.table.height
         self.data = None
@@ -256,6 +263,8 @@ cdef class Workspace:
                 or x.is_sparse != self.plan.sparse
                 or (x.is_sparse and x.most_stored(training.capacity) > self.plan.stored)):
             raise ValueError(f"Inputs {x.shape} and targets {t.shape} do not fit {self.plan}.")
+        check_readable(&x.table)
+        check_readable(&t.table)
         if order is not None:
             x.check_order(order)
         training.x, training.t, training.self_taught = x.table, t.table, x is t and not x.is_sparse
@@ -286,17 +295,7 @@ cdef class Workspace:
 
     def rewind(self):
         """Begin an epoch, and drop what an unfinished one had summed."""
-        cdef Training* t = &self.t
-        cdef Parameter* p
-        cdef int index
-        for index in range(2 * t.depth):
-            p = &t.parameters[index]
-            memset(p.penalties, 0, penalty_count(p) * sizeof(double))
-            if p.earlier != NULL and self.unfinished:
-                memset(p.earlier, 0, p.size * sizeof(real))
-                memset(p.carry, 0, p.size * sizeof(real))
-        memset(t.losses, 0, count_shards(t.capacity) * LOSS_SPACING * sizeof(double))
-        t.cursor.row, t.divergence, self.unfinished = 0, 0, False
+        begin_epoch(&self.t)
 
     def advance(self, Py_ssize_t rows, Team team not None, int threads):
         """Train on the next `rows` rows and to the end of their block. Returns how many."""
@@ -308,22 +307,11 @@ cdef class Workspace:
         with nogil:
             team.run(train, t, min(threads, self.threads))
         t.cursor = t.reached
-        self.unfinished = t.cursor.row < t.row_count
         return t.cursor.row - before
 
     def loss(self):
         """The objective of the rows since `rewind`, each taken before its update."""
-        cdef double error = 0, penalty = self.t.divergence, rows = self.t.cursor.row
-        cdef const Parameter* p
-        cdef Py_ssize_t at
-        cdef int number
-        for at in range(count_shards(self.t.capacity)):
-            error += self.t.losses[at * LOSS_SPACING]
-        for number in range(self.t.depth):
-            p = &self.t.parameters[2 * number]
-            for at in range(penalty_count(p)):
-                penalty += p.penalties[at]
-        return self.error_factor * error / (rows if self.t.settings.averaged else 1) + penalty / rows
+        return epoch_loss(&self.t)
 
     def store_error_signals(self, int number, real[:, ::1] target not None):
         """Copy out a layer's error signals for the first rows of the last block."""

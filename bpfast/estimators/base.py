@@ -9,16 +9,40 @@ from sklearn.callback import CallbackSupportMixin, with_callbacks
 from sklearn.utils.validation import validate_data
 
 from bpfast import parameters as rules
+from bpfast import records
 from bpfast.arrays import FLOAT32, FLOAT64, as_csr, as_numbers, is_sparse
 from bpfast.engine.source import READABLE_DTYPES
 from bpfast.threads import Exclusive
 
+_SEEN = {
+    "n_features_in_": rules.COUNT,
+    "feature_names_in_": records.array("O"),
+    "_sklearn_output_config": records.instance(dict),
+}
 
-class Estimator(CallbackSupportMixin, BaseEstimator):
+
+class Estimator(records.Record, CallbackSupportMixin, BaseEstimator):
     """Checks parameters against `_rules`, and makes a failed fit leave no trace."""
 
     _rules: ClassVar[Mapping[str, rules.Rule]]
+    # The fitted attributes that a saved file may hold, and those that it must if it holds any.
+    _fitted: ClassVar[Mapping[str, rules.Rule]] = {}
+    _essential: ClassVar[tuple[str, ...]] = ()
     precision: str
+
+    def __init_subclass__(cls, **arguments: Any) -> None:
+        super().__init_subclass__(**arguments)
+        cls._fields = {**_SEEN, **getattr(cls, "_rules", {}), **cls._fitted}
+
+    def _missing_fields(self) -> list[str]:
+        fitted = any(name in vars(self) for name in self._essential[:1])
+        return [
+            name for name in (*self._rules, *self._essential * fitted) if name not in vars(self)
+        ]
+
+    def _keep(self, parameters: dict[str, Any]) -> None:
+        """Store a constructor's `locals()`."""
+        self.__dict__.update((name, value) for name, value in parameters.items() if name != "self")
 
     def _check_parameters(self) -> None:
         rules.check(type(self).__name__, self._rules, vars(self))
@@ -42,7 +66,7 @@ class Estimator(CallbackSupportMixin, BaseEstimator):
 
         A well-formed array takes a short path, and is not copied. The engine checks its values.
         """
-        state = vars(self)
+        state = self.__dict__
         if isinstance(X, np.ndarray) and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
             if type(X) is not np.ndarray or X.dtype not in READABLE_DTYPES or not X.flags.aligned:
                 X = as_numbers(X, "X")
@@ -56,6 +80,11 @@ class Estimator(CallbackSupportMixin, BaseEstimator):
             X = as_csr(X, "X")
         X = validate_data(self, X, reset=reset, accept_sparse="csr", dtype=(FLOAT64, FLOAT32))
         return X if is_sparse(X) else as_numbers(X, "X")
+
+
+def check_validation_arguments(X_val: Any, y_val: Any, sample_weight_val: Any) -> None:
+    if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
+        raise ValueError("X_val and y_val go together, and sample_weight_val needs both.")
 
 
 def check_lengths(table: Any, y: Any, name: str) -> None:

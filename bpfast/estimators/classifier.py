@@ -13,6 +13,7 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from bpfast import parameters as rules
+from bpfast import records
 from bpfast.arrays import Array, is_sparse
 from bpfast.estimators import docstrings
 from bpfast.estimators.labels import CLASS_WEIGHT, Labels, as_y, decide, find_classes
@@ -52,6 +53,13 @@ class MLPClassifier(ClassifierMixin, MLP):
     """
 
     _rules: ClassVar[Mapping[str, rules.Rule]] = {**MLP._rules, "class_weight": CLASS_WEIGHT}
+    _fitted: ClassVar[Mapping[str, rules.Rule]] = {
+        **MLP._fitted,
+        "classes_": records.LABELS,
+        "_class_weights": records.array("f", (1, 2)),
+        **dict.fromkeys(("_multilabel", "_sparse_labels"), rules.BOOLEAN),
+    }
+    _essential = (*MLP._essential, "classes_")
     class_weight: Any
     classes_: Array
     loss = "log_loss"
@@ -135,10 +143,15 @@ class MLPClassifier(ClassifierMixin, MLP):
 
     def predict_log_proba(self, X: ArrayLike) -> Array:
         """The logarithm of `predict_proba`, finite even where a probability rounds to 0."""
+        probabilities = self.predict_proba(X)
+        if probabilities.all():
+            return np.log(probabilities)
         logits = self._outputs(X, raw=True)
         if self.out_activation_ == "softmax":
-            return log_softmax(logits, axis=1)
-        return log_expit(np.hstack([-logits, logits]) if logits.shape[1] == 1 else logits)
+            logs = log_softmax(logits, axis=1)
+        else:
+            logs = log_expit(np.hstack([-logits, logits]) if logits.shape[1] == 1 else logits)
+        return np.log(probabilities, out=logs, where=probabilities > 0)
 
     def _is_multilabel(self) -> bool:
         return self.out_activation_ != "softmax" and len(self.intercepts_[-1]) > 1
@@ -155,7 +168,11 @@ class MLPClassifier(ClassifierMixin, MLP):
             )
         if incremental and known is None and classes is None:
             raise ValueError("classes must be passed on the first call to partial_fit.")
-        if incremental and known is not None and (classes is None or np.array_equal(classes, known)):
+        if (
+            incremental
+            and known is not None
+            and (classes is None or np.array_equal(classes, known))
+        ):
             return y
         found = find_classes(as_y(classes, self, "classes") if incremental else y)
         if known is None:
@@ -170,12 +187,16 @@ class MLPClassifier(ClassifierMixin, MLP):
             )
         return y
 
-    def _encode(self, y: Any, weights: Array | None, dtype: np.dtype, like: Targets | None) -> Targets:
+    def _encode(
+        self, y: Any, weights: Array | None, dtype: np.dtype, like: Targets | None
+    ) -> Targets:
         multilabel = vars(self).get("_multilabel", y.ndim == 2)
         labels = Labels.encode(y, self.classes_, multilabel, "y" if like is None else "y_val")
         if self.class_weight is not None:
             if like is None:
-                self._class_weights = labels.class_weights(self.class_weight, self.classes_, weights)
+                self._class_weights = labels.class_weights(
+                    self.class_weight, self.classes_, weights
+                )
             weights = labels.row_weights(self._class_weights) * (1 if weights is None else weights)
         return Targets(y, labels.values, labels.source(), labels.output_activation, weights)
 

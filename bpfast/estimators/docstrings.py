@@ -1,4 +1,4 @@
-"""The parts of their docstrings that MLPClassifier and MLPRegressor share."""
+"""The parts of their docstrings that each classifier and its regressor share."""
 
 from typing import TypeVar
 
@@ -85,6 +85,36 @@ n_layers_, n_outputs_, n_features_in_ : int
 out_activation_ : str
 feature_names_in_ : ndarray of str
     Where X had column names.
+""",
+    "tabular parameters": """
+n_members : int, default=4
+    The networks whose predictions are averaged.
+hidden_layer_sizes : int or sequence of int, default=(256, 256)
+effort : float, default=1.0
+    Multiplies the number of training steps.
+max_time : float, optional
+    Seconds to share among the members. Each shortens its schedule to fit.
+categorical_features : sequence of str, int or bool, optional
+    Columns of codes, which would otherwise be taken as numbers: by name, by place, or as a mask.
+""",
+    "tabular rest": """
+verbose : bool, default=False
+    Whether to show a progress bar with the loss.
+precision : {"auto", "float32", "float64", "bfloat16"}, default="auto"
+    "auto" is float32.
+n_threads : int, optional
+    The most threads to use. The result does not depend on it.
+random_state : int or numpy.random.RandomState, optional
+
+Attributes
+----------
+networks_ : list of Network
+    The members, which take the encoded table.
+loss_curve_ : list of float
+    The loss in each of each member's rounds.
+n_features_in_ : int
+feature_names_in_ : ndarray of str
+    Where X had column names. A frame to predict on is then read by name.
 """,
 }
 

@@ -1,6 +1,7 @@
 """Class labels of any type, to and from a network's outputs."""
 
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,15 +23,17 @@ CLASS_WEIGHT = (
 )
 
 
-def as_y(y: Any, owner: object, name: str = "y", *, numeric: bool = False) -> Any:
+def as_y(
+    y: Any, owner: object, name: str = "y", *, numeric: bool = False, flatten: bool = True
+) -> Any:
     """`y` as a vector, or as a table of several columns. Floats still need a check for NaN."""
     if y is None:
         raise ValueError(
             f"{type(owner).__name__} requires {name} to be passed, but the target {name} is None."
         )
-    if type(y) is np.ndarray and y.dtype.kind in "biufU" and y.size:
-        if y.ndim == 1 or (y.ndim == 2 and y.shape[1] > 1):
-            return y
+    plain = type(y) is np.ndarray and y.dtype.kind in "biufU" and y.size
+    if plain and (y.ndim == 1 or (y.ndim == 2 and y.shape[1] > 1)):
+        return y
     if np.ma.is_masked(y):
         raise ValueError(f"{name} has masked values. Drop their rows first.")
     if is_sparse(y):
@@ -38,7 +41,9 @@ def as_y(y: Any, owner: object, name: str = "y", *, numeric: bool = False) -> An
     elif not numeric:
         _refuse_missing(y, name)
     y = check_array(y, accept_sparse="csr", ensure_2d=False, dtype=None, input_name=name)
-    if y.ndim == 2 and y.shape[1] == 1:
+    if not numeric and y.dtype.kind == "O" and all(isinstance(label, Real) for label in y.flat):
+        y = np.array(y.tolist())
+    if flatten and y.ndim == 2 and y.shape[1] == 1:
         y = column_or_1d(y.toarray() if is_sparse(y) else y, warn=True)
     return y
 
@@ -127,7 +132,9 @@ class Labels(NamedTuple):
         indicators = self.values.toarray() if is_sparse(self.values) else self.values
         return np.where(indicators, class_weights[1], class_weights[0]).prod(axis=1)
 
-    def class_weights(self, class_weight: Any, classes: Array, sample_weight: Array | None) -> Array:
+    def class_weights(
+        self, class_weight: Any, classes: Array, sample_weight: Array | None
+    ) -> Array:
         """Each class's weight. For indicators, the weight of a 0 and of a 1 in each column."""
         if self.values.ndim == 2:
             if class_weight != "balanced":
@@ -141,6 +148,19 @@ class Labels(NamedTuple):
             totals = np.bincount(self.values, sample_weight, self.class_count)
         present = totals > 0
         return totals.sum(axis=0) / present.sum(axis=0) / np.where(present, totals, np.inf)
+
+
+def single_labels(y: Any, owner: object) -> tuple[Array, Array]:
+    """The classes, of which there must be two or more, and each row's place among them."""
+    y = as_y(y, owner)
+    if y.ndim != 1:
+        raise ValueError(
+            f"y should be a 1d array, with one label a row, but its shape is {y.shape}."
+        )
+    classes = find_classes(y)
+    if len(classes) < 2:
+        raise ValueError(f"y must hold at least 2 classes, but it has 1 class: {classes[0]!r}.")
+    return classes, Labels.encode(y, classes, False).values
 
 
 def _weights_from(class_weight: Any, classes: Array) -> Array:

@@ -3,7 +3,6 @@
 import math
 import warnings
 from collections.abc import Callable, Mapping
-from numbers import Integral
 from operator import is_, itemgetter
 from time import perf_counter
 from typing import Any, ClassVar, NamedTuple, Self
@@ -16,9 +15,10 @@ from sklearn.model_selection import train_test_split
 from sklearn.utils import Tags, check_random_state
 
 from bpfast import parameters as rules
-from bpfast.arrays import FLOAT64, Array, as_sample_weight, finite_source, mean_weight, training_dtype
+from bpfast import records
+from bpfast.arrays import Array, as_sample_weight, finite_source, mean_weight, training_dtype
 from bpfast.engine.source import Source
-from bpfast.estimators.base import Estimator, check_lengths
+from bpfast.estimators.base import Estimator, check_lengths, check_validation_arguments
 from bpfast.estimators.session import Session
 from bpfast.initialization import draw_layers, glorot
 from bpfast.layers import Layers
@@ -30,6 +30,16 @@ from bpfast.training.trainer import Trainer
 # SciPy's default, which scikit-learn leaves alone: 1e7 machine epsilons.
 _LBFGS_LOSS_TOLERANCE = 1e7 * float(np.finfo(np.float64).eps)
 _AUTO_BATCH = 200
+# What an estimator has from the moment that it holds a network.
+_HISTORY = {
+    "network_": records.instance(Network),
+    **dict.fromkeys(("n_iter_", "t_", "_no_improvement_count"), rules.integer(0)),
+    "_rate_cuts": rules.number(0, 1000),
+    **dict.fromkeys(("best_loss_", "best_validation_score_"), rules.NONE | records.FLOAT),
+    "validation_scores_": rules.NONE | records.list_of(records.FLOAT),
+    "_weight_seen": records.pair(records.FLOAT, rules.integer(0)),
+    "_hidden_sizes_at_start": rules.sequence_of(rules.COUNT),
+}
 
 
 class Targets(NamedTuple):
@@ -78,7 +88,7 @@ class _OnNetwork:
     def __delete__(self, model: Any) -> None:
         self.__get__(model)
         if "network_" in vars(model):
-            vars(model).update({name: getattr(model, name) for name in _ON_NETWORK})
+            model.__dict__.update({name: getattr(model, name) for name in _ON_NETWORK})
             del model.network_
         del vars(model)[self._name]
 
@@ -126,6 +136,18 @@ class MLP(Estimator):
         "max_time": rules.NONE | rules.POSITIVE,
     }
 
+    _fitted: ClassVar[Mapping[str, rules.Rule]] = {
+        **_HISTORY,
+        **dict.fromkeys(("n_layers_", "n_outputs_"), rules.COUNT),
+        "loss_": records.FLOAT,
+        "coefs_": records.MATRICES,
+        "intercepts_": records.VECTORS,
+        "out_activation_": records.TEXT,
+        "loss_curve_": records.list_of(records.FLOAT),
+    }
+    _essential: ClassVar[tuple[str, ...]] = tuple(_HISTORY)
+    _caches = ("_stream",)
+
     hidden_layer_sizes: Any
     activation: str
     solver: str
@@ -170,20 +192,13 @@ class MLP(Estimator):
     _weight_seen: tuple[float, int]  # the sum of the weights that partial_fit has had, and rows
     _stream: _Stream | None = None
 
-    def _keep(self, parameters: dict[str, Any]) -> None:
-        """Store a constructor's `locals()`."""
-        vars(self).update((name, value) for name, value in parameters.items() if name != "self")
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_stream"}
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        state = vars(self)
+        state = self.__dict__
         return "network_" in state or ("coefs_" in state and "intercepts_" in state)
 
     # What a subclass provides.
@@ -192,7 +207,9 @@ class MLP(Estimator):
         """Check the form of y, and record what the model learns from it."""
         raise NotImplementedError
 
-    def _encode(self, y: Any, weights: Array | None, dtype: np.dtype, like: Targets | None) -> Targets:
+    def _encode(
+        self, y: Any, weights: Array | None, dtype: np.dtype, like: Targets | None
+    ) -> Targets:
         """The targets for a result of `_learn_targets`, or for validation rows `like` those."""
         raise NotImplementedError
 
@@ -237,8 +254,7 @@ class MLP(Estimator):
         self
         """
         validation = (X_val, y_val, sample_weight_val)
-        if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
-            raise ValueError("X_val and y_val go together, and sample_weight_val needs both.")
+        check_validation_arguments(*validation)
         if X_val is not None and not self.early_stopping:
             raise ValueError("X_val is for early stopping, but early_stopping is False.")
         self._transact(MLP._train, X, y, sample_weight, False, None, validation)
@@ -261,11 +277,7 @@ class MLP(Estimator):
             trainer, score = self._prepare(X, y, sample_weight, incremental, classes, validation)
         if self.max_time is not None and not incremental:
             trainer.deadline = start + self.max_time
-        data = None
-        if self._has_callbacks():
-            metadata = {} if sample_weight is None else {"sample_weight": sample_weight}
-            data = {"X": X, "y": y, "metadata": metadata}
-        Session(self, trainer, score, incremental).run(data)
+        Session(self, trainer, score, incremental).run((X, y, sample_weight))
 
     def _resume(self, X: Any, y: Any, sample_weight: Any, classes: Any) -> Trainer | None:
         """The last `partial_fit`'s trainer on these rows, if nothing else has changed since."""
@@ -274,7 +286,7 @@ class MLP(Estimator):
             stream is not None
             and type(X) is np.ndarray
             and X.shape == stream.shapes[0]
-            and all(map(is_, stream.read_parameters(vars(self)), stream.parameters))
+            and all(map(is_, stream.read_parameters(self.__dict__), stream.parameters))
             and stream.trainer.layers is vars(self).get("network_")
             and stream.trainer.can_resume()
         ):
@@ -304,18 +316,10 @@ class MLP(Estimator):
         validation: tuple[Any, Any, Any],
     ) -> tuple[Trainer, Callable[[], float] | None]:
         """Check everything. Returns the trainer and, under early stopping, what scores it."""
-        self._check_parameters()
-        if incremental and self.early_stopping:
-            raise ValueError("partial_fit does not support early_stopping=True")
-        if self.dropout and self.solver == "lbfgs":
-            raise rules.ParameterError("dropout needs solver='sgd' or 'adam', not 'lbfgs'.")
-        fresh = not (self.__sklearn_is_fitted__() and (incremental or self.warm_start))
+        fresh = self._starts_afresh(incremental)
         table = self._table(X, reset=fresh or "n_features_in_" not in vars(self))
         labels = self._learn_targets(y, fresh, incremental, classes)
-        dtype = None if fresh or "network_" not in vars(self) else self.network_.dtype
-        if dtype is None:
-            exact = self.solver == "lbfgs" and self.precision == "auto"
-            dtype = FLOAT64 if exact else training_dtype(self.precision, table)
+        dtype = self._dtype(table, fresh)
         examples, targets = self._examples(table, labels, sample_weight, dtype)
         network = self._network_for(table, targets, fresh)
 
@@ -328,27 +332,47 @@ class MLP(Estimator):
             score = self._scorer(X, table, targets, rows, dtype)
 
         objective = self._loss()._replace(
-            mean_weight=self._mean_weight(examples, incremental), alpha=self.alpha, dropout=self.dropout
+            mean_weight=self._mean_weight(examples, incremental),
+            alpha=self.alpha,
+            dropout=self.dropout,
         )
         solver, epochs = self._solver(examples.row_count), 1 if incremental else self.max_iter
         trainer = Trainer(network, dtype, examples, objective, solver, network.state, epochs)
         network.dtype, self._stream = dtype, None
         if incremental and not examples.inputs.is_sparse:
             read = itemgetter(*self._rules)
-            self._stream = _Stream(read, read(vars(self)), (table.shape, targets.source.shape), trainer)
+            self._stream = _Stream(
+                read, read(vars(self)), (table.shape, targets.source.shape), trainer
+            )
         return trainer, score
 
-    def _hidden_sizes(self) -> tuple[int, ...]:
-        sizes = self.hidden_layer_sizes
-        return (int(sizes),) if isinstance(sizes, Integral) else tuple(map(int, sizes))
+    def _starts_afresh(self, incremental: bool) -> bool:
+        """Also checks the parameters."""
+        self._check_parameters()
+        if incremental and self.early_stopping:
+            raise ValueError("partial_fit does not support early_stopping=True")
+        if self.dropout and self.solver == "lbfgs":
+            raise rules.ParameterError("dropout needs solver='sgd' or 'adam', not 'lbfgs'.")
+        return not (self.__sklearn_is_fitted__() and (incremental or self.warm_start))
+
+    def _dtype(self, table: Any, fresh: bool) -> np.dtype:
+        fixed = None if fresh or "network_" not in vars(self) else self.network_.dtype
+        return training_dtype(self.precision, table, self.solver) if fixed is None else fixed
+
+    def _chunk_examples(self, table: Any, y: Any, sample_weight: Any, dtype: np.dtype) -> Examples:
+        return self._examples(table, self._as_y(y, "y"), sample_weight, dtype)[0]
 
     def _network_for(self, table: Any, targets: Targets, fresh: bool) -> Network:
         inputs, outputs = table.shape[1], targets.source.shape[1]
         if fresh:
             random = check_random_state(self.random_state)
-            scheme = glorot(2 if self.activation in ("logistic", "sigmoid") else 6, zero_biases=False)
-            sizes = (inputs, *self._hidden_sizes(), outputs)
-            weights, biases = draw_layers(sizes, scheme, random, training_dtype(self.precision, table))
+            scheme = glorot(
+                2 if self.activation in ("logistic", "sigmoid") else 6, zero_biases=False
+            )
+            sizes = (inputs, *rules.as_sizes(self.hidden_layer_sizes), outputs)
+            weights, biases = draw_layers(
+                sizes, scheme, random, training_dtype(self.precision, table)
+            )
             self._hold(weights, biases, targets.output_activation, random)
         elif "network_" not in vars(self):
             self._adopt_assigned_weights(targets.output_activation)
@@ -359,7 +383,10 @@ class MLP(Estimator):
                 f"The weights are for {sizes[0]} features and {sizes[-1]} outputs, but X and y "
                 f"need {inputs} and {outputs}."
             )
-        if self._hidden_sizes() not in (self._hidden_sizes_at_start, sizes[1:-1]):
+        if rules.as_sizes(self.hidden_layer_sizes) not in (
+            self._hidden_sizes_at_start,
+            sizes[1:-1],
+        ):
             raise ValueError(
                 f"hidden_layer_sizes is now {self.hidden_layer_sizes}, but training goes on from "
                 f"hidden layers of {sizes[1:-1]}. For a new shape, fit with warm_start=False."
@@ -368,17 +395,21 @@ class MLP(Estimator):
         network.activation, network.n_threads = self.activation, self.n_threads
         network.output_activation, network.loss = targets.output_activation, loss.loss
         if loss.loss in ("huber", "quantile"):
-            setattr(network, "quantile" if loss.loss == "quantile" else "huber_delta", loss.loss_shape)
+            setattr(
+                network, "quantile" if loss.loss == "quantile" else "huber_delta", loss.loss_shape
+            )
         self.n_layers_, self.n_outputs_ = len(sizes), outputs
         return network
 
     def _hold(self, weights: Any, biases: Any, output_activation: str, random: Any) -> None:
         """Begin with a new network, and no history."""
         for name in _ON_NETWORK:
-            vars(self).pop(name, None)
-        layers = Layers(weights, biases, self.activation, output_activation, self.precision, self.n_threads)
+            self.__dict__.pop(name, None)
+        layers = Layers(
+            weights, biases, self.activation, output_activation, self.precision, self.n_threads
+        )
         self.network_ = Network.around(layers, self._loss().loss, random)
-        self._hidden_sizes_at_start = self._hidden_sizes()
+        self._hidden_sizes_at_start = rules.as_sizes(self.hidden_layer_sizes)
         self.n_iter_ = self.t_ = self._no_improvement_count = self._rate_cuts = 0
         self.best_loss_, self.validation_scores_, self.best_validation_score_ = math.inf, None, None
         self._weight_seen = (0.0, 0)
@@ -386,10 +417,14 @@ class MLP(Estimator):
     def _adopt_assigned_weights(self, output_activation: str | None = None) -> None:
         self._check_parameters()
         sizes = Layers(self.coefs_, self.intercepts_, self.activation, "identity").layer_sizes
-        output = output_activation or vars(self).get("out_activation_") or self._default_output(sizes[-1])
+        output = (
+            output_activation
+            or vars(self).get("out_activation_")
+            or self._default_output(sizes[-1])
+        )
         self._hold(self.coefs_, self.intercepts_, output, check_random_state(self.random_state))
 
-    def _outputs(self, X: Any, raw: bool = False, complement: bool = False) -> Array:
+    def _fitted_network(self) -> Network:
         if "network_" not in vars(self):
             if not self.__sklearn_is_fitted__():
                 raise NotFittedError(
@@ -398,7 +433,10 @@ class MLP(Estimator):
             self._adopt_assigned_weights()
         network = self.network_
         network.n_threads = self.n_threads
-        return network.propagate(self._table(X), None, raw, complement)
+        return network
+
+    def _outputs(self, X: Any, raw: bool = False, complement: bool = False) -> Array:
+        return self._fitted_network().propagate(self._table(X), None, raw, complement)
 
     def _split(self, targets: Targets) -> tuple[Array, Array]:
         """The training rows, in their present order, and the validation rows."""
@@ -444,7 +482,9 @@ class MLP(Estimator):
         network = self.network_
 
         def pick(values: Any) -> Any:
-            return values if values is None or rows is None else getattr(values, "iloc", values)[rows]
+            return (
+                values if values is None or rows is None else getattr(values, "iloc", values)[rows]
+            )
 
         weights = pick(targets.sample_weight)
         if weights is not None and not weights.any():
@@ -453,8 +493,12 @@ class MLP(Estimator):
             score = self._default_score(pick(targets.encoded), weights)
             return lambda: score(network.propagate(table, rows))
         if self.scoring == "loss":
-            examples = Examples(finite_source(table, "X", dtype), targets.source, targets.sample_weight, rows)
-            objective = self._loss()._replace(mean_weight=1.0 if weights is None else weights.mean())
+            examples = Examples(
+                finite_source(table, "X", dtype), targets.source, targets.sample_weight, rows
+            )
+            objective = self._loss()._replace(
+                mean_weight=1.0 if weights is None else weights.mean()
+            )
 
             def minus_loss() -> float:
                 with Trainer(network, dtype, examples, objective, Solver("evaluate")) as trainer:

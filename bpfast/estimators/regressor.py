@@ -104,7 +104,9 @@ class MLPRegressor(RegressorMixin, MLP):
         return tags
 
     @available_if(is_stochastic)
-    def partial_fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def partial_fit(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
         """Train for one epoch on these rows, going on from the last call.
 
         Parameters
@@ -132,7 +134,9 @@ class MLPRegressor(RegressorMixin, MLP):
         self.n_outputs_ = 1 if y.ndim == 1 else y.shape[1]
         return y
 
-    def _encode(self, y: Any, weights: Array | None, dtype: np.dtype, like: Targets | None) -> Targets:
+    def _encode(
+        self, y: Any, weights: Array | None, dtype: np.dtype, like: Targets | None
+    ) -> Targets:
         name, output = "y" if like is None else "y_val", self._default_output(1)
         table = as_table(y, name, column=True)
         source = finite_source(table, name, dtype)

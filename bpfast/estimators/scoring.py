@@ -14,21 +14,25 @@ def accuracy(truth: Array, predicted: Array, weights: Array | None) -> float:
     return float(weights[right].sum() / weights.sum())
 
 
+def r_squared(errors: Array, spreads: Array) -> float:
+    """The mean over outputs, from sums of squares. A constant output scores 1 if met, else 0."""
+    pairs = zip(errors.tolist(), spreads.tolist(), strict=True)
+    return 1 - sum(error / spread if spread else error != 0 for error, spread in pairs) / len(
+        errors
+    )
+
+
 class RSquared:
-    """R² against fixed targets, averaged over outputs, with `sklearn.metrics.r2_score`'s rules."""
+    """R² against fixed targets."""
 
     def __init__(self, truth: Array, weights: Array | None) -> None:
         self._truth = truth.astype(np.float64)
         self._weights = np.ones(len(truth)) if weights is None else weights
-        spread = self._squares(np.average(self._truth, axis=0, weights=weights))
-        self._constant = spread == 0
-        self._spread = np.where(self._constant, 1, spread)
+        self._spread = self._squares(np.average(self._truth, axis=0, weights=weights))
 
     def _squares(self, predicted: Array) -> Array:
         miss = self._truth - predicted
         return np.einsum("r,rc,rc->c", self._weights, miss, miss)
 
     def __call__(self, predicted: Array) -> float:
-        unexplained = self._squares(predicted) / self._spread
-        np.copyto(unexplained, unexplained != 0, where=self._constant)
-        return 1 - float(unexplained.sum()) / len(unexplained)
+        return r_squared(self._squares(predicted), self._spread)

@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from bpfast.estimators.callbacks import Callbacks
 from bpfast.training import loop
 from bpfast.training.stopping import Checkpoint, Patience, Schedule
-from bpfast.training.trainer import DivergenceError, Trainer
+from bpfast.training.trainer import DivergenceError, Trains
 
 if TYPE_CHECKING:
     from bpfast.estimators.mlp import MLP
@@ -21,7 +21,7 @@ class Session:
     """Watches the fit loop: stopping, schedule, messages, callbacks and fitted attributes."""
 
     def __init__(
-        self, model: "MLP", trainer: Trainer, score: Callable[[], float] | None, incremental: bool
+        self, model: "MLP", trainer: Trains, score: Callable[[], float] | None, incremental: bool
     ) -> None:
         self._model, self._trainer, self._incremental = model, trainer, incremental
         self._epochs = 1 if incremental else model.max_iter
@@ -41,11 +41,10 @@ class Session:
         kind = model.learning_rate if model.solver == "sgd" else "constant"
         self._schedule = Schedule(trainer, kind, model.power_t, model.t_, cuts)
 
-    def run(self, callback_data: dict[str, Any] | None) -> None:
+    def run(self, data: tuple[Any, Any, Any]) -> None:
         model, history = self._model, self._history
-        if callback_data is not None:
-            self._callbacks = Callbacks(model, self._epochs, callback_data, self._snapshot)
-            self._callbacks.begin_iteration()
+        if model._has_callbacks():
+            self._callbacks = Callbacks(model, self._epochs, data, self._snapshot)
         try:
             with self._trainer:
                 self._train()
@@ -98,9 +97,7 @@ class Session:
         self._schedule.advance()
         stop = self._patience.has_run_out(score) and self._answer_stall()
         if self._callbacks is not None:
-            stop |= self._callbacks.end_iteration()
-            if not stop and self._history.epochs < self._epochs:
-                self._callbacks.begin_iteration()
+            stop = self._callbacks.step(stop)
         return stop
 
     def _answer_stall(self) -> bool:
@@ -110,7 +107,9 @@ class Session:
             self._patience.stalled = 0
         if model.verbose:
             measure = "Training loss" if self._checkpoint is None else "Validation score"
-            answer = "Learning rate too small. Stopping." if schedule.kind == "adaptive" else "Stopping."
+            answer = (
+                "Learning rate too small. Stopping." if schedule.kind == "adaptive" else "Stopping."
+            )
             print(
                 f"{measure} did not improve more than tol={model.tol:f} for "
                 f"{model.n_iter_no_change} consecutive epochs.",

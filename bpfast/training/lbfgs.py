@@ -11,7 +11,7 @@ from threadpoolctl import ThreadpoolController
 
 from bpfast.arrays import Array
 from bpfast.training.flat import flatten, unflatten
-from bpfast.training.trainer import DivergenceError, Trainer
+from bpfast.training.trainer import DivergenceError, Trains
 
 
 @cache
@@ -20,7 +20,7 @@ def _blas() -> ThreadpoolController:
 
 
 def minimize(
-    trainer: Trainer, iterations: int, end_iteration: Callable[[float], bool]
+    trainer: Trains, iterations: int, end_iteration: Callable[[float], bool]
 ) -> tuple[float, bool, str | None]:
     """Move the trainer's layers, iterate by iterate.
 
@@ -44,7 +44,9 @@ def minimize(
                 raise DivergenceError
             accepted = loss
         # The line search cannot back away from infinity, but it can from a steep rise.
-        return (loss, slope) if finite else (accepted + 10 * (abs(accepted) + 1), np.zeros_like(slope))
+        return (
+            (loss, slope) if finite else (accepted + 10 * (abs(accepted) + 1), np.zeros_like(slope))
+        )
 
     def accept(intermediate_result: Any) -> None:
         nonlocal accepted, stopped

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
 
-from bpfast.training.trainer import DivergenceError, Trainer
+from bpfast.training.trainer import DivergenceError, Trains
 
 
 @dataclass
@@ -39,7 +39,7 @@ Watcher = Callable[[float], object]
 
 
 def fit(
-    trainer: Trainer, epochs: int, watchers: Sequence[Watcher], history: History | None = None
+    trainer: Trains, epochs: int, watchers: Sequence[Watcher], history: History | None = None
 ) -> History:
     """Train for at most `epochs`. A `history` passed in is up to date even after an exception."""
     record = History() if history is None else history

@@ -22,8 +22,8 @@ class Examples(NamedTuple):
 class Objective(NamedTuple):
     """A batch's loss. With m = mean_weight, and n its rows under "mean" and 1 under "sum":
 
-        (Σ weight·E + alpha/2 · Σ w²) / (n·m) + weight_decay/2 · Σ w²
-            + sparsity_weight · Σ KL(sparsity_target ‖ mean output of a first hidden unit)
+    (Σ weight·E + alpha/2 · Σ w²) / (n·m) + weight_decay/2 · Σ w²
+        + sparsity_weight · Σ KL(sparsity_target ‖ mean output of a first hidden unit)
     """
 
     loss: str = "squared_error"
@@ -37,6 +37,7 @@ class Objective(NamedTuple):
     unit_means: Array | None = None  # the mean outputs, where they come from more rows than these
     dropout: float = 0.0
     dropout_seed: int = 0
+    drift: tuple[list[Array], list[Array]] | None = None  # taken off each step's gradient
     # These two change the loss that is reported, and not the gradient.
     clipped: bool = False  # probabilities stay a machine epsilon from 0 and 1
     error_factor: float = 1.0  # multiplies E

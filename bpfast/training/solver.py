@@ -3,6 +3,10 @@
 from typing import NamedTuple
 
 from bpfast.arrays import Array
+from bpfast.parameters import ParameterError
+
+# Each solver's learning rate where none is given. That of Rprop is its first step.
+USUAL_RATES = {"sgd": 0.1, "adam": 0.001, "rprop": 0.01, "lbfgs": 1.0}
 
 
 class Solver(NamedTuple):
@@ -34,6 +38,11 @@ class Solver(NamedTuple):
         return "gradient" if self.name == "lbfgs" else self.name
 
 
-def adam(learning_rate: float, batch_size: int | None, shuffle: bool) -> Solver:
-    """Adam with the constants of Kingma and Ba (2015)."""
-    return Solver("adam", learning_rate, batch_size, shuffle, momentum=0.9)
+def solver_for(
+    name: str, learning_rate: float | None, batch_size: int | None, shuffle: bool, momentum: float
+) -> Solver:
+    """A solver with its usual constants. Those of Adam are from Kingma and Ba (2015)."""
+    if momentum and name != "sgd":
+        raise ParameterError(f"momentum needs solver='sgd', but solver is {name!r}.")
+    rate = learning_rate or USUAL_RATES[name]
+    return Solver(name, rate, batch_size, shuffle, 0.9 if name == "adam" else momentum)

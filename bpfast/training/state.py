@@ -1,13 +1,16 @@
 """What carries over from one training call to the next."""
 
+from collections.abc import Mapping
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.random import RandomState
 
+from bpfast import parameters as rules
 from bpfast.arrays import Array
 from bpfast.engine import Plan
+from bpfast.records import MATRICES, TEXT, VECTORS, Record, array, instance, list_of, pair
 
 if TYPE_CHECKING:
     from bpfast.engine.interface import Kernels, Workspace
@@ -21,11 +24,24 @@ def empty_like_layers(layer_sizes: tuple[int, ...], dtype: np.dtype) -> Moment:
     return [np.empty(s, dtype) for s in shapes], [np.empty(s[1], dtype) for s in shapes]
 
 
-class TrainingState:
+class TrainingState(Record):
     """The random stream, the row order, and the solver's step count and moments.
 
     Between short calls the moments stay in their workspace. Otherwise they are plain arrays.
     """
+
+    _fields: ClassVar[Mapping[str, rules.Rule]] = {
+        "random": instance(RandomState),
+        "order": rules.NONE | array("i"),
+        "split": rules.NONE | pair(array("i"), array("i")),
+        "dropout_seed": rules.NONE | rules.number(0, 2**31),
+        "solver": rules.NONE | TEXT,
+        "steps": rules.Rule("a count", lambda value: isinstance(value, int) and 0 <= value < 2**62),
+        "moments": list_of(pair(MATRICES, VECTORS)),
+    }
+    _caches = ("_workspace", "lease")
+    _workspace: "Workspace | None" = None
+    lease: object = None  # marks the last trainer to use this state
 
     def __init__(self, random: RandomState) -> None:
         self.random = random
@@ -38,11 +54,10 @@ class TrainingState:
         self.solver: str | None = None
         self.steps = 0
         self.moments: list[Moment] = []
-        self._workspace: Workspace | None = None
-        self.lease: object = None  # marks the last trainer to use this state
+        self._workspace = self.lease = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | self._solver_state() | {"lease": None}
+        return super().__getstate__() | self._solver_state()
 
     def _solver_state(self) -> dict[str, Any]:
         workspace = self._workspace
@@ -52,11 +67,11 @@ class TrainingState:
         moments = [empty_like_layers(sizes, workspace.dtype) for _ in range(workspace.moments)]
         for number, moment in enumerate(moments, 1):
             workspace.store(*moment, number)
-        return {"steps": workspace.steps, "moments": moments, "_workspace": None, "lease": None}
+        return {"steps": workspace.steps, "moments": moments}
 
     def release(self) -> None:
         """Give up the workspace, and keep what it held."""
-        vars(self).update(self._solver_state())
+        self.__dict__.update(self._solver_state(), _workspace=None, lease=None)
 
     def workspace(self, solver: str, plan: Plan, kernels: "Kernels") -> "Workspace":
         """A workspace that holds this solver's state. Another solver starts afresh."""
@@ -71,7 +86,9 @@ class TrainingState:
         if all([m.shape for m in weights] == shapes for weights, _ in self.moments):
             workspace.steps = self.steps
             for number, moment in enumerate(self.moments[: workspace.moments], 1):
-                weights, biases = ([np.require(a, workspace.dtype, "CA") for a in part] for part in moment)
+                weights, biases = (
+                    [np.require(a, workspace.dtype, ["C", "A"]) for a in part] for part in moment
+                )
                 workspace.load(weights, biases, number)
         self.solver, self.moments, self._workspace = solver, [], workspace
         return workspace

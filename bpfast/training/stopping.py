@@ -7,7 +7,7 @@ import numpy as np
 
 from bpfast.layers import OutputOverflowError
 from bpfast.training.state import Moment
-from bpfast.training.trainer import Trainer
+from bpfast.training.trainer import Trains
 
 # The adaptive schedule divides the rate by the first, until it is no more than the second.
 _RATE_DIVISOR = 5.0
@@ -30,7 +30,7 @@ class Patience:
 class Checkpoint:
     """Scores the trainer's weights on request, and keeps the best. Higher is better."""
 
-    def __init__(self, trainer: Trainer, score: Callable[[], float]) -> None:
+    def __init__(self, trainer: Trains, score: Callable[[], float]) -> None:
         self._trainer, self._score = trainer, score
         self._start = self._best = self._copy()
         self.best_score = -math.inf
@@ -74,7 +74,7 @@ class Schedule:
     """Sets a trainer's learning rate between epochs: "constant", "invscaling" or "adaptive"."""
 
     def __init__(
-        self, trainer: Trainer, kind: str, power: float, rows_before: int, cuts_before: int
+        self, trainer: Trains, kind: str, power: float, rows_before: int, cuts_before: int
     ) -> None:
         self._trainer, self.kind, self._power, self._rows_before = trainer, kind, power, rows_before
         self.rate, self.cuts = trainer.solver.learning_rate, 0
@@ -87,7 +87,7 @@ class Schedule:
         if self.kind == "invscaling":
             rows = self._rows_before + self._trainer.rows_done
             self.rate = self._trainer.solver.learning_rate * (rows + 1.0) ** -self._power
-            self._trainer.workspace.set_learning_rate(self.rate)
+            self._trainer.set_learning_rate(self.rate)
 
     def slow_down(self) -> bool:
         """Answer a stall with a lower rate. Returns False if this schedule has none left."""
@@ -95,12 +95,11 @@ class Schedule:
             return False
         self.rate /= _RATE_DIVISOR
         self.cuts += 1
-        self._trainer.workspace.set_learning_rate(self.rate)
+        self._trainer.set_learning_rate(self.rate)
         return True
 
 
-def warm_cosine(steps: int, warm_up: float) -> np.ndarray:
-    """Rate factors that rise linearly over a share of the steps, then fall as a cosine."""
-    progress = (np.arange(steps) + 0.5) / steps
-    falling = (1 + np.cos(np.pi * (progress - warm_up) / (1 - warm_up))) / 2
+def warm_cosine(progress: np.ndarray, warm_up: float) -> np.ndarray:
+    """Rate factors for shares of the way: a linear rise until `warm_up`, then a cosine's fall."""
+    falling = (1 + np.cos(np.pi * np.minimum((progress - warm_up) / (1 - warm_up), 1))) / 2
     return np.where(progress < warm_up, progress / warm_up, falling)

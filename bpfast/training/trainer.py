@@ -4,7 +4,7 @@ import math
 from operator import attrgetter, is_
 from time import perf_counter
 from types import TracebackType
-from typing import Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from bpfast.training.pacing import Pacer, useful_threads, work_per_row
 from bpfast.training.solver import Solver
 from bpfast.training.state import Moment, TrainingState
 
+if TYPE_CHECKING:
+    from bpfast.engine.interface import Embedding
+
 _is_writable = attrgetter("flags.writeable")
 
 
@@ -32,6 +35,27 @@ class DivergenceError(ValueError):
             "values and need to be preprocessed. Scale the inputs and targets, lower the "
             "learning rate, or use float64."
         )
+
+
+class Trains(Protocol):
+    """What the fit loop and its rules need of a trainer, here or on a cluster."""
+
+    dtype: np.dtype
+    solver: Solver
+    arrays: Moment
+    deadline: float
+    rows_done: int
+
+    @property
+    def layers(self) -> Layers: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, kind: Any, error: Any, trace: Any, /) -> None: ...
+    def run(self) -> float: ...
+    def gradient(self, gradient: Moment, at: Moment | None = None) -> float: ...
+    def set_learning_rate(self, rate: float) -> None: ...
+    def publish(self) -> None: ...
+    def adopt(self, values: Moment) -> None: ...
+    def abandon(self) -> None: ...
 
 
 class Trainer:
@@ -56,14 +80,16 @@ class Trainer:
         self.deadline = math.inf
         self._moves = state is not None and solver.name != "lbfgs"
         # L-BFGS's line search needs a gradient that is true to the loss.
-        kernels = engine.kernels(dtype, self._moves and layers.precision == "bfloat16")
+        kernels = self._kernels = engine.kernels(
+            dtype, self._moves and layers.precision == "bfloat16"
+        )
         inputs, sizes = examples.inputs, layers.layer_sizes
         batch_size = min(solver.batch_size or rows, rows)
         row_work = work_per_row(sizes, batch_size, inputs.mean_stored())
         threads = useful_threads(row_work, batch_size, rows * min(epochs, 1000))
         threads = min(threads, layers.count_threads()) if threads > 1 else 1
         plan = Plan(sizes, layers.activations, solver.rule, batch_size, threads)
-        plan = plan._replace(sparsity=bool(objective.sparsity_weight))
+        plan = plan._replace(sparsity=bool(objective.sparsity_weight), drift=bool(objective.drift))
         if inputs.is_sparse:
             # Rounded up, so that the next call can usually keep the workspace.
             stored = inputs.most_stored(kernels.block_rows(sizes, batch_size, True))
@@ -94,7 +120,9 @@ class Trainer:
 
     def _configure(self, objective: Objective) -> None:
         self.objective = objective
-        self.workspace.configure(objective._replace(dropout_seed=self._seed or objective.dropout_seed), self.solver)
+        self.workspace.configure(
+            objective._replace(dropout_seed=self._seed or objective.dropout_seed), self.solver
+        )
 
     def _bind(self, examples: Examples) -> None:
         self.rows_done = 0
@@ -112,7 +140,7 @@ class Trainer:
         )
 
     def resume(self, examples: Examples, mean_weight: float) -> None:
-        """Begin another call, on dense examples of the same shape. Spares a short call its set-up."""
+        """Begin another call, with no new set-up, on dense examples of the same shape."""
         if mean_weight != self.objective.mean_weight:
             self._configure(self.objective._replace(mean_weight=mean_weight))
         self._load()
@@ -169,6 +197,18 @@ class Trainer:
         self._unpublished = False
         if self._state is not None:
             self._state.forget_solver()
+
+    def set_learning_rate(self, rate: float) -> None:
+        self.workspace.set_learning_rate(rate)
+
+    def lend(self) -> "Embedding":
+        """Give the workspace to compiled callers, until the result is closed."""
+        return self._kernels.Embedding(self.workspace)
+
+    def take_back(self, moved: bool) -> None:
+        self._unpublished = moved
+        if moved:
+            self.layers.dtype = self.dtype
 
     def run(self) -> float:
         """One epoch, cut short only by `deadline`. Returns its loss, which may not be finite."""

@@ -17,13 +17,15 @@ def domain(name, dtype, random, count=700):
     info = np.finfo(dtype)
     small = np.exp(random.uniform(-60, 0, count))
     exponents = random.uniform(np.log(info.tiny) + 1, np.log(info.max) - 1, count)
-    return np.concatenate({
-        "exp": [exponents, random.uniform(-2, 2, count), small],
-        "expm1": [-small, random.uniform(-2, 0, count), random.uniform(-60, 0, count)],
-        "tanh": [small, random.uniform(-1, 1, count), random.uniform(-25, 25, count)],
-        "log": [np.exp(exponents), random.uniform(0.5, 2, count), 1 + small[small > info.eps]],
-        "log1p": [small, random.uniform(0, 1, count), [1]],
-    }[name]).astype(dtype)
+    return np.concatenate(
+        {
+            "exp": [exponents, random.uniform(-2, 2, count), small],
+            "expm1": [-small, random.uniform(-2, 0, count), random.uniform(-60, 0, count)],
+            "tanh": [small, random.uniform(-1, 1, count), random.uniform(-25, 25, count)],
+            "log": [np.exp(exponents), random.uniform(0.5, 2, count), 1 + small[small > info.eps]],
+            "log1p": [small, random.uniform(0, 1, count), [1]],
+        }[name]
+    ).astype(dtype)
 
 
 @pytest.mark.parametrize("name", BOUNDS)

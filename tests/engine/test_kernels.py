@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 import scipy.sparse
+import twin
 from hypothesis import given
 from hypothesis import strategies as st
-
-import twin
-from bpfast.training.solver import Solver
 from problems import SOLVERS, Problem, assert_close, assert_same_bits
+
+from bpfast.training.solver import Solver
 
 GRADIENT = Solver("gradient")
 # Around the edges of every vector, tile, panel, chunk and shard.
@@ -34,7 +34,14 @@ def test_every_activation_and_loss_has_the_twins_gradient(target, dtype, hidden,
     check_gradient_against_twin(problem, dtype)
 
 
-@given(shapes, heights, st.sampled_from(twin.HIDDEN), st.sampled_from(twin.OUTPUTS), densities, st.booleans())
+@given(
+    shapes,
+    heights,
+    st.sampled_from(twin.HIDDEN),
+    st.sampled_from(twin.OUTPUTS),
+    densities,
+    st.booleans(),
+)
 def test_predictions_are_the_twins(target, dtype, sizes, rows, hidden, output, density, sparse):
     problem = Problem.draw(sizes, rows, dtype, hidden, output, density=density)
     outputs = problem.layers.propagate(scipy.sparse.csr_array(problem.X) if sparse else problem.X)
@@ -45,15 +52,31 @@ def test_predictions_are_the_twins(target, dtype, sizes, rows, hidden, output, d
 
 @given(shapes, heights, smooth, densities, st.booleans(), st.integers(1, 4))
 def test_gradients_are_the_twins(target, dtype, sizes, rows, hidden, density, sparse, threads):
-    problem = Problem.draw(sizes, rows, dtype, hidden, "sigmoid", density=density, weight_decay=0.01)
+    problem = Problem.draw(
+        sizes, rows, dtype, hidden, "sigmoid", density=density, weight_decay=0.01
+    )
     check_gradient_against_twin(problem, dtype, sparse=sparse, threads=[threads])
 
 
-@given(shapes, heights, st.sampled_from(list(SOLVERS)), densities, st.booleans(), st.sampled_from([0, 0.1]))
+@given(
+    shapes,
+    heights,
+    st.sampled_from(list(SOLVERS)),
+    densities,
+    st.booleans(),
+    st.sampled_from([0, 0.1]),
+)
 def test_training_is_the_twins(target, dtype, sizes, batch_size, name, density, sparse, alpha):
     hidden = "relu" if dtype == np.float64 else "tanh"
     problem = Problem.draw(
-        sizes, 2 * batch_size + 3, dtype, hidden, density=density, weighted=True, alpha=alpha, mean_weight=1.3
+        sizes,
+        2 * batch_size + 3,
+        dtype,
+        hidden,
+        density=density,
+        weighted=True,
+        alpha=alpha,
+        mean_weight=1.3,
     )
     solver = SOLVERS[name]._replace(batch_size=batch_size)
     arrays, losses = problem.run(solver, epochs=2, sparse=sparse)
@@ -62,7 +85,9 @@ def test_training_is_the_twins(target, dtype, sizes, batch_size, name, density, 
 
 
 @pytest.mark.parametrize("density", [1, 0.05])
-@pytest.mark.parametrize(("sizes", "rows"), [((1100, 530, 600, 9), 50), ((20, 1030, 1100), 400), ((600, 700, 3), 2)])
+@pytest.mark.parametrize(
+    ("sizes", "rows"), [((1100, 530, 600, 9), 50), ((20, 1030, 1100), 400), ((600, 700, 3), 2)]
+)
 def test_layers_wider_than_a_cache_block_are_the_twins(target, dtype, sizes, rows, density):
     problem = Problem.draw(sizes, rows, dtype, density=density)
     check_gradient_against_twin(problem, dtype, threads=[3])
@@ -84,7 +109,9 @@ def test_rprop_is_the_twins(target, rows):
 
 
 @pytest.mark.parametrize("batch_size", [7, 100, 1500])
-@pytest.mark.parametrize("extra", [{"dropout": 0.25, "dropout_seed": 5}, {"sparsity_target": 0.1, "sparsity_weight": 3}])
+@pytest.mark.parametrize(
+    "extra", [{"dropout": 0.25, "dropout_seed": 5}, {"sparsity_target": 0.1, "sparsity_weight": 3}]
+)
 def test_dropout_and_sparsity_are_the_twins(target, dtype, batch_size, extra):
     problem = Problem.draw((9, 37, 18, 4), 2 * batch_size + 5, dtype, "sigmoid", **extra)
     solver = SOLVERS["momentum"]._replace(batch_size=batch_size, rate_factors=np.linspace(1, 0, 6))
@@ -101,8 +128,12 @@ def test_dropout_and_sparsity_are_the_twins(target, dtype, batch_size, extra):
     st.booleans(),
     st.sampled_from([0, 0.2]),
 )
-def test_any_threads_give_the_same_bits(target, dtype, sizes, batch_size, threads, density, sparse, dropout):
-    problem = Problem.draw(sizes, 2 * batch_size + 1, dtype, "relu", density=density, alpha=0.1, dropout=dropout)
+def test_any_threads_give_the_same_bits(
+    target, dtype, sizes, batch_size, threads, density, sparse, dropout
+):
+    problem = Problem.draw(
+        sizes, 2 * batch_size + 1, dtype, "relu", density=density, alpha=0.1, dropout=dropout
+    )
     solver = SOLVERS["adam"]._replace(batch_size=batch_size)
     alone, losses_alone = problem.run(solver, sparse=sparse)
     together, losses = problem.run(solver, threads=threads, sparse=sparse)

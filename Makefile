@@ -1,0 +1,44 @@
+PYTHON ?= python3
+VENV ?= .venv
+RUN := $(VENV)/bin/python
+INSTALL := $(RUN) -m pip install --quiet --disable-pip-version-check
+SOURCES := setup.py $(wildcard bpfast/*.pxd $(addprefix bpfast/engine/*.,pyx pxd pxi h))
+
+.PHONY: demo test lint bench sanitize other-processors fuzz build clean
+
+demo: build
+	$(RUN) examples/demo.py
+
+test: $(VENV)/.dev
+	$(RUN) -m pytest -q
+
+lint: $(VENV)/.dev
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/cython-lint $$(find bpfast tests examples -name '*.pyx' -o -name '*.px[di]')
+	$(VENV)/bin/mypy
+
+# For example: make bench ARGS="all --data ~/data"
+bench: $(VENV)/.bench
+	$(RUN) -m benchmarks $(ARGS)
+
+sanitize other-processors fuzz: $(VENV)/.dev
+	PYTHON=$(abspath $(RUN)) tests/checks/$@.sh
+
+build: $(VENV)/.built
+
+$(RUN):
+	$(PYTHON) -m venv $(VENV)
+
+# An editable install compiles the kernels in place.
+$(VENV)/.built: pyproject.toml $(SOURCES) | $(RUN)
+	$(INSTALL) --editable .
+	touch $@
+
+# An extra's libraries, without compiling again.
+$(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml $(VENV)/.built
+	$(INSTALL) "bpfast[$*]"
+	touch $@
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info bpfast/engine/*.so

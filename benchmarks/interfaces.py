@@ -1,0 +1,135 @@
+"""The estimators' other calls, each beside the fastest peer that does the same job."""
+
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+from benchmarks import datasets
+from benchmarks.cases import Case
+from benchmarks.report import Table
+from benchmarks.timing import at_its_best, best_of, isolated, per_call
+
+OURS, THEIRS = "bpfast", "sklearn.neural_network"
+
+
+def sparse_rows(name: str, folder: Path | None) -> tuple[Any, np.ndarray]:
+    if name == "sms" and folder is not None:
+        texts, y = datasets.read_table(folder, "sms")
+        return TfidfVectorizer().fit_transform(texts.iloc[:, 0].fillna("")), y
+    rows, columns = (5574, 8713) if name == "sms" else (50_000, 100_000)
+    X = scipy.sparse.random_array((rows, columns), density=50 / 100_000, format="csr", rng=0)
+    return X, X @ np.random.default_rng(0).normal(size=columns) > 0
+
+
+def fit(
+    library: str, case: Case, folder: Path | None, settings: dict[str, Any]
+) -> tuple[float, float]:
+    sparse = case.data in ("sms", "sparse")
+    X, y = sparse_rows(case.data, folder) if sparse else case.load(folder, "float64")[1:]
+    model = case.estimator(import_module(library), **settings)
+    seconds, _ = best_of(lambda: model.fit(X, y), 1 if case.data == "sparse" else 3)
+    return seconds / model.n_iter_, model.loss_
+
+
+def partial_fit(library: str, case: Case) -> tuple[float]:
+    _, X, y = case._replace(rows=200).load(None, "float64")
+    model = case.estimator(import_module(library), batch_size="auto")
+    model.partial_fit(X, y, **({"classes": np.unique(y)} if case.sizes[-1] > 1 else {}))
+    X, y = X[: case.batch], y[: case.batch]
+    return (per_call(lambda: model.partial_fit(X, y)),)
+
+
+def predict(library: str, case: Case, folder: Path | None) -> tuple[float]:
+    import bpfast
+
+    _, X, y = case._replace(rows=max(case.batch, 2000)).load(folder, "float32")
+    model = case.estimator(bpfast, batch_size=200).fit(X[:2000], y[:2000])
+    X = X[: case.batch]
+    if library == OURS:
+        return (per_call(lambda: model.predict_proba(X)),)
+    import onnxruntime
+    from joblib import cpu_count
+
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = cpu_count()
+    # Only the probabilities, so that the peer does no work on labels.
+    graph = bpfast.to_onnx(model.network_).SerializeToString()
+    session, inputs = onnxruntime.InferenceSession(graph, settings), {"X": X}
+    return (per_call(lambda: session.run(["Y"], inputs)),)
+
+
+def race(
+    table: Table,
+    name: str,
+    scale: float,
+    work: Callable[..., Any],
+    *arguments: Any,
+    peer: str = THEIRS,
+) -> None:
+    theirs = {peer.partition(".")[0]: at_its_best(work, peer, *arguments, large="100,000" in name)}
+    table.add_race(name, isolated(work, OURS, *arguments), theirs, scale)
+
+
+def drop_in(options: Namespace) -> Iterator[Table]:
+    """Sparse, L-BFGS, small and early-stopping fits, and partial_fit, beside scikit-learn."""
+    table, folder = Table("Fits in float64 (ms an iteration)"), options.data
+    letter, wine = (
+        Case((16, 100, 26), 200, 20_000, 30, "letter"),
+        Case((11, 100, 1), 200, 4898, 100, "wine"),
+    )
+    digits = Case((64, 100, 10), 200, 1797, 100, "digits")
+    lbfgs, early = {"solver": "lbfgs", "tol": 0}, {"early_stopping": True}
+    for name, case, settings in (
+        ("sparse, TF-IDF of sms", Case((0, 100, 2), 200, 0, 5, "sms"), {}),
+        ("sparse, 50,000 × 100,000", Case((0, 100, 2), 200, 0, 1, "sparse"), {}),
+        ("L-BFGS, letter", letter, lbfgs),
+        ("L-BFGS, wine", wine, lbfgs),
+        ("defaults, 150 rows", Case((4, 100, 3), 150, 150, 200, "iris"), {"n_iter_no_change": 10}),
+        ("early stopping, letter", letter, early),
+        ("early stopping, digits", digits, early),
+        ("early stopping, wine", wine, early),
+    ):
+        race(table, name, 1e3, fit, case, folder, settings)
+    for case in (letter, digits, wine):
+        plain, watched = isolated(with_and_without_early_stopping, case, folder)
+        table.notes.append(
+            f"On {case.data}, an epoch with early stopping takes {watched / plain:.2f} of the time of one without."
+        )
+    yield table
+
+    table = Table("partial_fit in float64 (µs a call)")
+    for sizes in ((16, 100, 26), (64, 100, 10), (11, 100, 1), (784, 100, 10)):
+        for case in (Case(sizes, rows, rows, 1) for rows in (1, 32)):
+            race(table, case.name, 1e6, partial_fit, case)
+    yield table
+
+
+def with_and_without_early_stopping(case: Case, folder: Path | None) -> tuple[float, float]:
+    # In turns, so that a change in the machine's state reaches both.
+    times = [
+        [fit(OURS, case, folder, {"early_stopping": on})[0] for on in (False, True)]
+        for _ in range(3)
+    ]
+    plain, watched = np.min(times, axis=0)
+    return plain, watched
+
+
+def prediction(options: Namespace) -> Iterator[Table]:
+    """predict_proba on one row and on many, beside ONNX Runtime."""
+    table = Table("predict_proba in float32 (µs a call)")
+    for sizes, data in (
+        ((16, 100, 26), "letter"),
+        ((64, 100, 10), "synthetic"),
+        ((784, 100, 10), "mnist"),
+        ((54, 256, 256, 256, 7), "synthetic"),
+        ((784, 1024, 1024, 10), "mnist"),
+    ):
+        for case in (Case(sizes, rows, rows, 3, data) for rows in (1, 10_000)):
+            race(table, case.name, 1e6, predict, case, options.data, peer="onnxruntime")
+    yield table

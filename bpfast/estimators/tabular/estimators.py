@@ -1,0 +1,224 @@
+"""TabularClassifier and TabularRegressor."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.random import RandomState
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags, check_consistent_length
+
+from bpfast import parameters as rules
+from bpfast import records
+from bpfast.arrays import FLOAT64, Array, as_table, finite_source
+from bpfast.engine import source as sources
+from bpfast.estimators import docstrings
+from bpfast.estimators.labels import CLASS_WEIGHT, Labels, as_y, single_labels
+from bpfast.estimators.tabular.ensemble import FOLDS, Ensemble, Part
+
+_SMOOTHING = 0.2
+# The range of the factor on the logits.
+_SHARPNESS = (0.2, 5.0)
+
+
+@docstrings.fill
+class TabularClassifier(ClassifierMixin, Ensemble):
+    """A classifier for raw tables that needs no scaling, encoding or tuning.
+
+    Parameters
+    ----------
+    {tabular parameters}
+    class_weight : "balanced" or dict, optional
+        Multiplies each row's weight by its class's.
+    {tabular rest}
+    classes_ : ndarray of shape (n_classes,)
+
+    Examples
+    --------
+    >>> from bpfast import TabularClassifier
+    >>> X = [[1.5, "red"], [None, "red"], [80.0, "blue"], [95.0, None]]
+    >>> model = TabularClassifier(random_state=0).fit(X, ["small", "small", "large", "large"])
+    >>> model.predict([[90, "green"]]).tolist()
+    ['large']
+    """
+
+    _rules: ClassVar[Mapping[str, rules.Rule]] = {**Ensemble._rules, "class_weight": CLASS_WEIGHT}
+    _fitted: ClassVar[Mapping[str, rules.Rule]] = {
+        **Ensemble._fitted,
+        "classes_": records.LABELS,
+        "_class_weights": records.array("f"),
+    }
+    _essential = (*Ensemble._essential, "classes_")
+    _output = ("softmax", "cross_entropy")
+    class_weight: Any
+
+    def __init__(
+        self,
+        *,
+        n_members: int = 4,
+        hidden_layer_sizes: int | Sequence[int] = (256, 256),
+        effort: float = 1.0,
+        max_time: float | None = None,
+        categorical_features: Sequence[int | str | bool] | None = None,
+        class_weight: str | Mapping[Any, float] | None = None,
+        verbose: bool = False,
+        precision: str = "auto",
+        n_threads: int | None = None,
+        random_state: int | RandomState | None = None,
+    ) -> None:
+        self._keep(locals())
+
+    def predict_proba(self, X: Any) -> Array:
+        """The probability of each of `classes_`, of shape (n_samples, n_classes)."""
+        means = self._mean_outputs(X)
+        return means / means.sum(axis=1, keepdims=True)
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """The logarithm of `predict_proba`, finite even where a probability rounds to 0."""
+        return np.log(np.maximum(self.predict_proba(X), np.finfo(np.float32).tiny))
+
+    def predict(self, X: Any) -> Array:
+        """The likeliest class of each row."""
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+    def _truth(self, y: Any, weights: Array, name: str) -> tuple[Array, Array]:
+        if name == "y":
+            self.classes_, codes = single_labels(y, self)
+        else:
+            codes = Labels.encode(as_y(y, self, name), self.classes_, False, name).values
+        check_consistent_length(weights, codes)
+        if self.class_weight is None:
+            return codes, weights
+        if name == "y":
+            labels = Labels(codes, len(self.classes_))
+            self._class_weights = labels.class_weights(self.class_weight, self.classes_, weights)
+        return codes, weights * self._class_weights[codes]
+
+    def _targets(self, training: Part, validated: bool) -> sources.Source:
+        # With no rows to calibrate on, the smoothing stays in the probabilities. It then stands
+        # for a prior of one row in each class.
+        count = len(self.classes_)
+        prior = count / (count + training.weights.sum())
+        return sources.labels(
+            training.truth, count, _SMOOTHING if validated else min(_SMOOTHING, prior)
+        )
+
+    def _folds(self, training: Part, random: RandomState) -> Array:
+        # Stratified. A class too small to give each fold a row is never held out.
+        codes = training.truth[training.rows]
+        order = random.permutation(len(codes))
+        order = order[np.argsort(codes[order], kind="stable")]
+        folds = np.empty(len(codes), int)
+        folds[order] = np.arange(len(codes)) % FOLDS
+        return np.where(np.bincount(codes)[codes] < FOLDS // 2, -1, folds)
+
+    def _score(self, outputs: Array, truth: Array, weights: Array) -> float:
+        return _log_likelihood(outputs, truth, weights, _SMOOTHING)
+
+    def _calibrate(self, outputs: Array, truth: Array, weights: Array) -> None:
+        # One temperature for all members has more rows to go by than one each. The little
+        # smoothing keeps it finite when they are all right.
+        def surprise(log_sharpness: float) -> float:
+            return -_log_likelihood(
+                outputs * math.exp(log_sharpness), truth, weights, 1 / len(truth)
+            )
+
+        best = minimize_scalar(surprise, bounds=np.log(_SHARPNESS), options={"xatol": 0.01})
+        for network in self.networks_:
+            network.weights[-1] *= math.exp(best.x)
+            network.biases[-1] *= math.exp(best.x)
+
+
+def _log_likelihood(logits: Array, codes: Array, weights: Array, smoothing: float) -> float:
+    # Classes come first in memory, where NumPy reduces over a few of them quickly.
+    logs = log_softmax(np.ascontiguousarray(logits.T), axis=0)
+    each = (1 - smoothing) * logs[codes, np.arange(len(codes))] + smoothing * logs.mean(axis=0)
+    return float(np.average(each, weights=weights))
+
+
+@docstrings.fill
+class TabularRegressor(RegressorMixin, Ensemble):
+    """A regressor for raw tables that needs no scaling, encoding or tuning.
+
+    Parameters
+    ----------
+    {tabular parameters}
+    {tabular rest}
+
+    Examples
+    --------
+    >>> from bpfast import TabularRegressor
+    >>> X = [[area, town] for area in range(40, 140) for town in ("Bath", "Hull")]
+    >>> y = [area * (6000 if town == "Bath" else 2000) for area, town in X]
+    >>> model = TabularRegressor(random_state=0).fit(X, y)
+    >>> model.predict([[100, "Hull"]]).round(-4)
+    array([200000.])
+    """
+
+    _fitted: ClassVar[Mapping[str, rules.Rule]] = {
+        **Ensemble._fitted,
+        **dict.fromkeys(("_target_mean", "_target_spread"), records.array("f")),
+        "_flat": rules.BOOLEAN,
+    }
+    _essential = (*_fitted, "n_features_in_")
+    _output = ("identity", "squared_error")
+
+    def __init__(
+        self,
+        *,
+        n_members: int = 4,
+        hidden_layer_sizes: int | Sequence[int] = (256, 256),
+        effort: float = 1.0,
+        max_time: float | None = None,
+        categorical_features: Sequence[int | str | bool] | None = None,
+        verbose: bool = False,
+        precision: str = "auto",
+        n_threads: int | None = None,
+        random_state: int | RandomState | None = None,
+    ) -> None:
+        self._keep(locals())
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def predict(self, X: Any) -> Array:
+        """The targets, in the shape that y had."""
+        targets = self._mean_outputs(X) * self._target_spread + self._target_mean
+        return targets.ravel() if self._flat else targets
+
+    def _truth(self, y: Any, weights: Array, name: str) -> tuple[Array, Array]:
+        values = as_y(y, self, name, numeric=True, flatten=False)
+        table = np.asarray(as_table(values, name, column=True), FLOAT64)
+        finite_source(table, name, FLOAT64)
+        if name == "y":
+            self._flat = values.ndim == 1
+        elif table.shape[1] != len(self._target_mean):
+            raise ValueError(
+                f"y_val has {table.shape[1]} columns, but y has {len(self._target_mean)}."
+            )
+        return table, weights
+
+    def _standardized(self, part: Part, learn: bool) -> Part:
+        if learn:
+            # In units of the largest value, so that no square overflows.
+            truth, weights = part.truth[part.rows], part.weights[part.rows]
+            unit = np.maximum(np.abs(truth).max(axis=0), np.finfo(float).tiny)
+            mean = np.average(truth / unit, axis=0, weights=weights)
+            spread = np.sqrt(np.average((truth / unit - mean) ** 2, axis=0, weights=weights))
+            self._target_mean, self._target_spread = mean * unit, spread * unit
+        truth = np.zeros_like(part.truth)
+        spread = np.where(self._target_spread > 0, self._target_spread, np.inf)
+        truth[part.rows] = part.truth[part.rows] / spread - self._target_mean / spread
+        return part._replace(truth=truth)
+
+    def _targets(self, training: Part, validated: bool) -> sources.Source:
+        return sources.dense(training.truth)
+
+    def _score(self, outputs: Array, truth: Array, weights: Array) -> float:
+        return -float(np.average(((outputs - truth) ** 2).sum(axis=1), weights=weights))

@@ -1,0 +1,1 @@
+"""Models out of the process, and into other libraries."""

@@ -1,0 +1,121 @@
+"""To and from scikit-learn's own MLP classes."""
+
+import copy
+from typing import Any
+
+import numpy as np
+from sklearn import neural_network
+from sklearn.preprocessing import LabelBinarizer
+from sklearn.utils.validation import check_is_fitted
+
+from bpfast.estimators.classifier import MLPClassifier
+from bpfast.estimators.regressor import MLPRegressor
+
+_TWINS = (
+    (MLPClassifier, neural_network.MLPClassifier),
+    (MLPRegressor, neural_network.MLPRegressor),
+)
+_THEIR_NAMES = {
+    "activation": ("identity", "logistic", "tanh", "relu"),
+    "loss": ("squared_error", "poisson"),
+}
+# They have no bearing on what a fit means.
+_DROPPED = ("precision", "n_threads", "huber_delta", "quantile")
+_ARRAYS = ("coefs_", "intercepts_", "out_activation_")
+_FITTED = (
+    "best_loss_",
+    "best_validation_score_",
+    "classes_",
+    "feature_names_in_",
+    "loss_",
+    "loss_curve_",
+    "n_features_in_",
+    "n_iter_",
+    "n_layers_",
+    "n_outputs_",
+    "t_",
+    "validation_scores_",
+)
+
+
+def _copy_attributes(names: tuple[str, ...], source: Any, target: Any) -> None:
+    for name in names:
+        if hasattr(source, name):
+            setattr(target, name, copy.deepcopy(getattr(source, name)))
+
+
+def to_sklearn(model: MLPClassifier | MLPRegressor) -> Any:
+    """A copy of a fitted MLP estimator as scikit-learn's class. The solver starts afresh in it.
+
+    Raises
+    ------
+    ValueError
+        If a parameter has a value that scikit-learn lacks. Where that only affects training, as
+        `dropout` does, reset it with `set_params` first.
+
+    Examples
+    --------
+    >>> import bpfast
+    >>> model = bpfast.MLPClassifier(solver="lbfgs").fit([[0], [1]], ["no", "yes"])
+    >>> bpfast.to_sklearn(model).predict([[1]]).tolist()
+    ['yes']
+    """
+    kinds = [pair for pair in _TWINS if isinstance(model, pair[0])]
+    if not kinds:
+        raise ValueError(
+            f"scikit-learn has no twin for a {type(model).__name__}: only for bpfast's MLPs."
+        )
+    network, twin, defaults = model._fitted_network(), kinds[0][1](), kinds[0][0]().get_params()
+    settings = {name: getattr(model, name) for name in defaults}
+    settings["activation"] = {"sigmoid": "logistic"}.get(
+        str(network.activation), network.activation
+    )
+    for name, value in settings.items():
+        if name in twin.get_params() and (name not in _THEIR_NAMES or value in _THEIR_NAMES[name]):
+            setattr(twin, name, copy.deepcopy(value))
+        elif name not in _DROPPED and value != defaults[name]:
+            raise ValueError(
+                f"scikit-learn's {type(twin).__name__} cannot represent {name}={value!r}."
+            )
+    _copy_attributes(_ARRAYS + _FITTED, model, twin)
+    sizes = network.layer_sizes
+    twin.n_layers_, twin.n_features_in_, twin.n_outputs_ = len(sizes), sizes[0], sizes[-1]
+    # Its classes have no public way to take these, and need them to predict and to train on.
+    twin._best_coefs, twin._best_intercepts = copy.deepcopy((twin.coefs_, twin.intercepts_))
+    twin._no_improvement_count = 0
+    if isinstance(model, MLPClassifier):
+        labels = np.eye(2, sizes[-1], dtype=int) if model._is_multilabel() else model.classes_
+        twin._label_binarizer = LabelBinarizer().fit(labels)
+        twin._label_binarizer.sparse_input_ = model._sparse_labels
+    return twin
+
+
+def from_sklearn(model: Any) -> MLPClassifier | MLPRegressor:
+    """A copy of scikit-learn's fitted MLP as bpfast's. The solver starts afresh in it.
+
+    Examples
+    --------
+    >>> import bpfast
+    >>> from sklearn.neural_network import MLPClassifier
+    >>> model = MLPClassifier(solver="lbfgs").fit([[0], [1]], ["no", "yes"])
+    >>> bpfast.from_sklearn(model).predict([[1]]).tolist()
+    ['yes']
+    """
+    kinds = [pair for pair in _TWINS if isinstance(model, pair[1])]
+    if not kinds:
+        raise ValueError(
+            f"from_sklearn takes scikit-learn's MLPClassifier or MLPRegressor, but model is a "
+            f"{type(model).__module__}.{type(model).__name__}."
+        )
+    check_is_fitted(model, "coefs_")
+    ours = kinds[0][0](
+        **{name: copy.deepcopy(getattr(model, name)) for name in kinds[0][1]().get_params()}
+    )
+    _copy_attributes(_ARRAYS, model, ours)
+    network = ours._fitted_network()
+    network.dtype = network.dtype_for(ours.coefs_[0])
+    _copy_attributes(_FITTED, model, ours)
+    if isinstance(ours, MLPClassifier):
+        ours._multilabel = ours._is_multilabel()
+        ours._sparse_labels = bool(model._label_binarizer.sparse_input_)
+    return ours

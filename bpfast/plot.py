@@ -1,0 +1,109 @@
+"""Pictures of a model. They need Matplotlib."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bpfast import parameters as rules
+from bpfast.extras import require
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from bpfast.network import Network
+
+
+def _network_of(model: Any) -> "Network":
+    network = getattr(model, "network_", model)
+    if not hasattr(network, "loss_curve"):
+        raise ValueError(f"model must be a Network or a fitted estimator that holds one: {model!r}")
+    return network
+
+
+def _axes(ax: "Axes | None") -> "Axes":
+    return require("matplotlib.pyplot", "plot").subplots()[1] if ax is None else ax
+
+
+def loss_curve(model: Any, *, ax: "Axes | None" = None) -> "Axes":
+    """Plot the training loss against the epoch.
+
+    Parameters
+    ----------
+    model : Network, fitted estimator, or the result of `Network.train`
+    ax : matplotlib.axes.Axes, optional
+        By default, those of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import bpfast
+    >>> from matplotlib.figure import Figure
+    >>> history = bpfast.Network((1, 1)).train([[1]], [1], epochs=10)
+    >>> bpfast.plot.loss_curve(history, ax=Figure().subplots()).get_ylabel()
+    'loss'
+    """
+    losses = getattr(model, "loss_curve_", getattr(model, "loss", None))
+    if not isinstance(losses, list):
+        losses = _network_of(model).loss_curve
+    if not losses:
+        raise ValueError("The model has not been trained, so it has no loss curve.")
+    ax = _axes(ax)
+    ax.plot(range(1, len(losses) + 1), losses)
+    spans_decades = 0 < min(losses) < max(losses) / 20
+    ax.set(xlabel="epoch", ylabel="loss", yscale="log" if spans_decades else "linear")
+    return ax
+
+
+def features(model: Any, image_shape: tuple[int, ...], *, ax: "Axes | None" = None) -> "Axes":
+    """Show the weights of each unit of the first layer as a small image, in a grid.
+
+    Each image is scaled by its own largest weight, with mid-grey at its mean.
+
+    Parameters
+    ----------
+    model : Network or fitted estimator
+    image_shape : tuple of int
+        (height, width), or (height, width, 3) for colour.
+    ax : matplotlib.axes.Axes, optional
+        By default, those of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import bpfast
+    >>> from matplotlib.figure import Figure
+    >>> ax = bpfast.plot.features(bpfast.Network((64, 25, 64)), (8, 8), ax=Figure().subplots())
+    >>> ax.images[0].get_array().shape
+    (46, 46)
+    """
+    units = np.array(_network_of(model).weights[0], float).T
+    is_shape = rules.sequence_of(rules.COUNT, least=2).accepts(image_shape)
+    if (
+        not is_shape
+        or tuple(image_shape[2:]) not in ((), (3,))
+        or math.prod(image_shape) != units.shape[1]
+    ):
+        raise ValueError(
+            f"image_shape is {image_shape}, but it must be (height, width) or (height, width, 3), "
+            f"with {units.shape[1]} values in all."
+        )
+    units -= units.mean(axis=1, keepdims=True)
+    units /= np.maximum(np.abs(units).max(axis=1, keepdims=True), np.finfo(float).tiny)
+    height, width, *colours = image_shape
+    across = math.ceil(math.sqrt(len(units)))
+    down = math.ceil(len(units) / across)
+    grid = np.zeros((down * (height + 1) + 1, across * (width + 1) + 1, *colours))
+    for number, unit in enumerate(units):
+        top, left = number // across * (height + 1) + 1, number % across * (width + 1) + 1
+        grid[top : top + height, left : left + width] = (unit.reshape(image_shape) + 1) / 2
+    ax = _axes(ax)
+    ax.imshow(grid, cmap="gray", vmin=0, vmax=1, interpolation="nearest")
+    ax.set_axis_off()
+    return ax

@@ -1,0 +1,251 @@
+import datetime
+import tracemalloc
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.metrics import log_loss
+
+from bpfast import TabularClassifier, TabularRegressor
+from bpfast.engine import source
+from bpfast.estimators.tabular import ensemble
+from bpfast.layers import Layers
+from samples import assert_same_model, make
+
+QUICK = {"n_members": 2, "hidden_layer_sizes": 32, "effort": 0.3, "random_state": 0}
+
+
+def survey(rows=600, seed=0):
+    """A table in which every column adds 1 to the target when its condition holds."""
+    random = np.random.RandomState(seed)
+    frame = pd.DataFrame(
+        {
+            "income": np.exp(random.randn(rows) * 3 + 10),
+            "town": random.choice(["Bath", "Hull", "York", None], rows),
+            "grade": pd.Categorical(random.choice([1, 2, 3], rows)),
+            "owner": pd.array(random.choice([True, False, None], rows), "boolean"),
+            "children": pd.array(random.choice([0, 1, 2, None], rows), "Int64"),
+            "joined": pd.Timestamp("2020-01-01")
+            + pd.to_timedelta(random.randint(900, size=rows), "D"),
+        }
+    )
+    conditions = [
+        frame.income > 2e4,
+        frame.town.isna(),
+        frame.grade == 2,
+        frame.owner.fillna(False),
+        frame.children.isna(),
+        frame.joined.dt.day_of_week == 5,
+    ]
+    return frame, np.sum(np.array(conditions, float), axis=0)
+
+
+def widened(rows):
+    """What the engine makes of a source, through a layer that changes nothing."""
+    identity = np.eye(rows.shape[1], dtype=rows.dtype)
+    return Layers([identity], [0 * identity[0]], (), "identity").propagate(rows)
+
+
+@given(
+    st.integers(0, 20),
+    st.lists(st.integers(1, 40), max_size=4),
+    st.lists(st.integers(1, 20), min_size=1, max_size=3),
+)
+def test_expanded_rows_are_the_twins(target, dtype, copied, ramps, levels):
+    random = np.random.RandomState(0)
+    values = np.hstack(
+        [random.randn(9, copied + len(ramps)), random.randint(-1, 20, (9, len(levels)))]
+    )
+    knots, starts = random.randn(3, sum(ramps)), np.cumsum([copied, *ramps, *levels])
+    x = np.repeat(values[:, copied : copied + len(ramps)], ramps, axis=1)
+    codes = [values[:, [n - len(levels)]] == np.arange(count) for n, count in enumerate(levels)]
+    expected = np.hstack(
+        [values[:, :copied], np.clip((x - knots[0]) * knots[1], 0, 0.3) + knots[2], *codes]
+    )
+    rows = source.expanded(values.astype(dtype), copied, len(ramps), starts, knots, 0.3)
+    np.testing.assert_allclose(widened(rows), expected, atol=30 * np.finfo(dtype).eps)
+
+
+def test_every_kind_of_column_is_learnt():
+    (X, y), (X_test, y_test) = survey(3000), survey(seed=1)
+    assert (
+        TabularRegressor(n_members=1, hidden_layer_sizes=64, random_state=0)
+        .fit(X, y)
+        .score(X_test, y_test)
+        > 0.97
+    )
+
+
+def test_every_container_gives_the_same_model():
+    X, y = survey(200)
+    expected = TabularRegressor(**QUICK).fit(X, y)
+    plain = X.astype({"grade": int})
+    for other, marks in [
+        (pl.from_pandas(plain), ["grade"]),
+        (plain.convert_dtypes(dtype_backend="pyarrow"), [2]),
+        (plain.astype(object), [False, False, True, False, False, False]),
+        (plain.to_numpy(), [2]),
+        (plain.to_numpy().tolist(), [2]),
+        (plain.assign(joined=X.joined.dt.strftime("%Y-%m-%d"), income=X.income.map(repr)), [2]),
+        (
+            plain.assign(
+                joined=X.joined.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"),
+                income=X.income.map(Decimal),
+            ),
+            [2],
+        ),
+        (
+            plain.assign(joined=X.joined.dt.date, town=X.town.fillna(""), grade=plain.grade * 1.0),
+            [2],
+        ),
+    ]:
+        model = TabularRegressor(categorical_features=marks, **QUICK).fit(other, y)
+        assert_same_model(model, expected)
+        np.testing.assert_array_equal(model.predict(other), expected.predict(X))
+
+
+def test_a_word_among_many_numbers_is_a_gap():
+    X, y = make("regression")
+    X[::9, 0] = np.nan
+    words = X.astype(object)
+    words[::9, 0] = "?"
+    assert_same_model(TabularRegressor(**QUICK).fit(words, y), TabularRegressor(**QUICK).fit(X, y))
+
+
+def test_an_exact_value_that_behaves_unlike_its_neighbours_is_learnt(random):
+    amounts = random.randint(200, size=(8000, 1))
+    model = TabularClassifier(**QUICK).fit(amounts, np.isin(amounts[:, 0], [57, 131]))
+    assert np.flatnonzero(model.predict(np.arange(200)[:, None])).tolist() == [57, 131]
+
+
+def test_new_levels_gaps_and_extra_or_reordered_columns_just_work():
+    X, y = survey()
+    model = TabularRegressor(**QUICK).fit(X.assign(empty=np.nan, constant="same"), y)
+    new = X[:5].assign(
+        empty="text", constant=None, town="Leeds", income=None, joined=pd.NaT, grade=9
+    )
+    predictions = model.predict(new)
+    assert ((predictions > -1) & (predictions < 7)).all()
+    np.testing.assert_array_equal(model.predict(new.assign(more=1).iloc[:, ::-1]), predictions)
+
+
+def test_constant_empty_and_id_columns_add_no_inputs():
+    X, y = survey()
+    noisy = X.assign(empty=None, constant=7, same="x", id=[f"row {n}" for n in range(len(X))])
+    assert_same_model(TabularRegressor(**QUICK).fit(noisy, y), TabularRegressor(**QUICK).fit(X, y))
+
+
+def test_a_table_with_nothing_to_learn_predicts_the_mean():
+    assert TabularRegressor(**QUICK).fit(np.ones((60, 2)), np.arange(60)).predict(
+        [[1, 1]]
+    ) == pytest.approx(29.5, abs=3)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda X: X.assign(income=np.inf), "'income' of X contains infinity"),
+        (lambda X: X.drop(columns="town"), r"lacks the columns \['town'\]"),
+        (lambda X: X.assign(income="high"), "'income' of X must hold numbers, but it holds 'high'"),
+        (lambda X: X.assign(joined=3), "'joined' of X must hold times"),
+        (lambda X: X.assign(income=X.joined), "'income' of X must hold numbers"),
+    ],
+)
+def test_a_bad_column_is_named(change, message):
+    X, y = survey(100)
+    with pytest.raises(ValueError, match=message):
+        TabularRegressor(**QUICK).fit(X, y).predict(change(X))
+
+
+def test_the_width_is_capped_and_the_wide_table_is_never_held(random):
+    X = random.rand(20_000, 100).astype(np.float32)
+    tracemalloc.start()
+    model = TabularRegressor(n_members=1, hidden_layer_sizes=4, effort=0.01).fit(X, X[:, 0])
+    model.predict(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    width = model.networks_[0].layer_sizes[0]
+    assert 1500 < width <= 100 + 2048
+    assert peak < len(X) * width * 4 / 4
+
+
+def test_thirty_rows_with_text_labels_and_tiny_classes():
+    X = [[n, datetime.date(2020, 1, 1 + n)] for n in range(30)]
+    y = ["one"] + ["two"] * 2 + ["rest"] * 27
+    assert TabularClassifier(random_state=0).fit(X, y).predict(X).tolist() == y
+
+
+def test_a_class_of_one_row_is_never_held_out(monkeypatch):
+    X, y = make()
+    y[7], trained_on = 99, []
+    monkeypatch.setattr(
+        ensemble, "train_member", lambda _, lesson, __: trained_on.append(lesson.examples.rows)
+    )
+    TabularClassifier(n_members=10).fit(X, y)
+    times = np.bincount(np.concatenate(trained_on))
+    assert times[7] == 10
+    assert (np.delete(times, 7) == 9).all()
+
+
+def test_probabilities_are_calibrated(random):
+    X = random.randn(12_000, 2)
+    chance = 1 / (1 + np.exp(-4 * X[:, 0]))
+    y = random.rand(len(X)) < chance
+    model = TabularClassifier(**QUICK).fit(X[:6000], y[:6000])
+    assert log_loss(y[6000:], model.predict_proba(X[6000:])) < 1.05 * log_loss(
+        y[6000:], chance[6000:]
+    )
+
+
+def test_several_targets_of_any_scale_are_predicted():
+    X, y = make("multioutput", 600)
+    scales = np.array([1e-200, 1, 1e200])
+    predictions = TabularRegressor(**QUICK).fit(X, y * scales).predict(X)
+    assert (np.abs(predictions / scales - y).mean(axis=0) < 0.25).all()
+
+
+def test_weights_shift_the_decision_and_zero_weights_remove_rows(random):
+    X, y = random.randn(400, 2), random.randint(2, size=400)
+    assert TabularClassifier(class_weight={1: 20}, **QUICK).fit(X, y).predict(X).mean() > 0.95
+    assert TabularClassifier(**QUICK).fit(X, y, 1 + 19 * (y == 0)).predict(X).mean() < 0.05
+    kept = TabularClassifier(**QUICK).fit(X, y, np.arange(400) < 300)
+    assert_same_model(kept, TabularClassifier(**QUICK).fit(X[:300], y[:300]))
+
+
+def test_own_validation_rows_choose_the_checkpoint():
+    X, y = make("regression", 400)
+    scores = [
+        TabularRegressor(**QUICK)
+        .fit(X[:300], y[:300], X_val=X[300:], y_val=sign * y[300:])
+        .score(X, y)
+        for sign in (1, -1)
+    ]
+    assert scores[0] > 0.8 > 0.5 > scores[1]
+
+
+def test_max_time_cuts_training_short_and_verbose_shows_it(capsys):
+    X, y = make()
+    model = TabularClassifier(effort=1000, max_time=1e-3, verbose=True).fit(X, y)
+    assert len(model.loss_curve_) < 10
+    assert model.predict(X).shape == y.shape
+    assert "loss=" in capsys.readouterr().err
+
+
+def test_defaults_beat_boosting_on_a_smooth_target(random):
+    X = random.rand(3000, 6)
+    y = (
+        10 * np.sin(np.pi * X[:, 0] * X[:, 1])
+        + 20 * (X[:, 2] - 0.5) ** 2
+        + 10 * X[:, 3]
+        + random.randn(3000)
+    )
+    ours, theirs = (
+        kind(random_state=0).fit(X[:1500], y[:1500]).score(X[1500:], y[1500:])
+        for kind in (TabularRegressor, HistGradientBoostingRegressor)
+    )
+    assert ours > theirs
