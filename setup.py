@@ -28,6 +28,8 @@ if "avx512" in TARGETS:
 
 # Without contraction, a formula rounds the same way wherever it is inlined.
 FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno"]
+# Unlike CFLAGS, these come last, so that they can lower the optimisation for a sanitizer.
+FLAGS += os.environ.get("BPFAST_CFLAGS", "").split()
 DIRECTIVES = {
     "language_level": 3,
     "boundscheck": False,

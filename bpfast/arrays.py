@@ -24,7 +24,7 @@ _PIECE = 1 << 18
 
 def training_dtype(precision: str, table: Any, solver: str | None = None) -> np.dtype:
     """Under "auto", float32 for float32 rows, except with L-BFGS, whose line search needs more."""
-    single = table.dtype == FLOAT32 and solver != "lbfgs"
+    single = table.dtype.char == "f" and solver != "lbfgs"
     return DTYPES.get(precision, FLOAT32 if single else FLOAT64)
 
 
@@ -46,9 +46,8 @@ def as_numbers(values: Any, name: str) -> Array:
             raise TypeError(f"its dtype is {array.dtype}")
         if array.dtype.kind == "b":
             return array.view(np.uint8)
-        dtype = array.dtype.newbyteorder("=")
         with np.errstate(over="ignore"):
-            return np.require(array, dtype if dtype in READABLE_DTYPES else FLOAT64, "A")
+            return np.require(array, None if array.dtype in READABLE_DTYPES else FLOAT64, "A")
     except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(
             f"{name} must be a rectangular array of real numbers with none missing, but: {error}"

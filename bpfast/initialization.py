@@ -62,13 +62,13 @@ def draw_layers(
 
 
 def _reserve(sizes: list[int], dtype: np.dtype) -> None:
-    # Asks for the model and its training copy in one piece, untouched. The system then refuses
-    # at once what it would otherwise grant layer by layer, and kill the process for later.
+    # Asks for the model, its training copy and two moments in one piece, untouched. The system
+    # then refuses at once what it would otherwise grant in parts, and kill us for later.
     count = sum((fan_in + 1) * fan_out for fan_in, fan_out in pairwise(sizes))
     try:
-        np.empty(2 * count, dtype)
+        np.empty(4 * count, dtype)
     except (MemoryError, ValueError):
         raise MemoryError(
-            f"Layers of {tuple(sizes)} units have {count:,} weights. Training them takes at "
-            f"least {2 * count * dtype.itemsize // 2**20:,} MiB, which does not fit in memory."
+            f"Layers of {tuple(sizes)} units have {count:,} weights. Training them takes "
+            f"about {4 * count * dtype.itemsize // 2**20:,} MiB, which does not fit in memory."
         ) from None

@@ -101,13 +101,6 @@ class Layers(Record):
         single = all(d == FLOAT32 for d in dtypes) and np.can_cast(table.dtype, FLOAT32)
         return FLOAT32 if single else FLOAT64
 
-    @staticmethod
-    def check_width(table: Any, inputs: int) -> None:
-        if table.shape[1] != inputs:
-            raise ValueError(
-                f"X has {table.shape[1]} columns, but the network has {inputs} inputs."
-            )
-
     def count_threads(self) -> int:
         return allowed_threads(self.n_threads)
 
@@ -129,8 +122,6 @@ class Layers(Record):
         `raw` stops before the output activation. `complement` gives a sole output y as (1 - y, y).
         """
         predictor = self._predictor(table)
-        if table.shape[1] != predictor.inputs:
-            self.check_width(table, predictor.inputs)
         source = table if type(table) is np.ndarray else as_source(table, "X")
         outputs = predictor.predict(source, self.count_threads, rows, raw, complement)
         if outputs is None:

@@ -361,7 +361,11 @@ class Network(Layers):
         return Objective(self.loss, self.quantile if self.loss == "quantile" else self.huber_delta)
 
     def _inputs(self, table: Any, dtype: np.dtype) -> sources.Source:
-        self.check_width(table, self.layer_sizes[0])
+        inputs = self.layer_sizes[0]
+        if table.shape[1] != inputs:
+            raise ValueError(
+                f"X has {table.shape[1]} columns, but the network has {inputs} inputs."
+            )
         return finite_source(table, "X", dtype)
 
     def examples(self, table: Any, T: ArrayLike, dtype: np.dtype) -> Examples:

@@ -59,6 +59,7 @@ def register_controller(version: str) -> None:
 _in_training: dict[int, "Exclusive"] = {}
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_in_training.clear)
+    os.register_at_fork(after_in_child=team.count_fork)
 
 
 class Exclusive:

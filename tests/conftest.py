@@ -17,12 +17,15 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-@pytest.fixture(params=engine.usable_targets())
+# In float32 and float64, avx512_bf16 runs the very modules of avx512.
+@pytest.fixture(params=[name for name in engine.usable_targets() if name != "avx512_bf16"])
 def target(request, monkeypatch):
-    """Runs a test on each instruction set that this processor has."""
+    """Runs a test on each instruction set that this processor has, on memory full of NaN."""
     monkeypatch.setenv("BPFAST_TARGET", request.param)
     engine.target.cache_clear()
     engine.kernels.cache_clear()
+    for name in ("float32", "float64"):
+        engine.kernels(np.dtype(name)).poison_memory(True)
     yield request.param
     engine.target.cache_clear()
     engine.kernels.cache_clear()

@@ -25,6 +25,7 @@ cdef Table plain_table(const void* values, Py_ssize_t rows, Py_ssize_t width,
     memset(&table, 0, sizeof(table))
     table.form, table.element = DENSE, FLOAT32 if item_size == 4 else FLOAT64
     table.values, table.height, table.width = <const char*>values, rows, width
+    table.item_size = item_size
     table.row_bytes, table.column_bytes = width * item_size, item_size
     return table
 

@@ -70,6 +70,7 @@ cdef struct Training:
     double* losses           # for each shard
     double* unit_sums        # for each shard, the sums of the first hidden layer's outputs
     double* unit_means
+    Rows kept                # the outputs that were measured, for as many rows as there is room
     double divergence        # the sparsity terms so far, each times its batch's rows
 
     Table x
@@ -152,6 +153,20 @@ cdef inline void forward_stage(const Training* t, Desk* desk, const Block* block
             &desk.scratch)
 
 
+cdef inline bint is_kept(const Training* t, const Block* block) noexcept nogil:
+    return block.selection.first - block.batch.begin + block.rows <= t.kept.height
+
+
+cdef void copy_kept(const Training* t, const Block* block, Span rows, bint keeps) noexcept nogil:
+    cdef Py_ssize_t row
+    cdef real* kept
+    cdef real* outputs
+    for row in range(rows.begin, rows.end):
+        kept = row_of(&t.kept, block.selection.first - block.batch.begin + row)
+        outputs = row_of(&t.layers[1].y, row)
+        copy_padded(kept if keeps else outputs, outputs if keeps else kept, t.kept.width)
+
+
 cdef void measure_units(Training* t, Desk* desk, Span batch, int64_t steps,
                         Member* me) noexcept nogil:
     # The first hidden layer's mean outputs over the batch, which its error signals need.
@@ -165,6 +180,8 @@ cdef void measure_units(Training* t, Desk* desk, Span batch, int64_t steps,
         load_block(t, desk, &block, me)
         forward_stage(t, desk, &block, steps, 1, me)
         enter_stage(desk, False, me)
+        if is_kept(t, &block):
+            copy_kept(t, &block, desk.rows, True)
         for shard in range(desk.shards.begin, desk.shards.end):
             rows = shard_rows(block.rows, shard, desk.shard_count)
             sum_rows(row_of(y, rows.begin), y.stride, rows.end - rows.begin, units, desk.unit_totals)
@@ -199,12 +216,12 @@ cdef void propagate(Training* t, Desk* desk, const Block* block, int64_t steps, 
     cdef Py_ssize_t shard
     cdef Dropout dropout
     cdef int number
-    # Measuring the units of a batch of one block leaves its first layer's outputs in place.
-    cdef bint begun = (t.settings.sparsity_weight != 0 and not t.settings.means_given
-                       and block.rows == block.batch.end - block.batch.begin)
-    if not begun:
-        load_block(t, desk, block, me)
-    for number in range(1 + begun, t.depth + 1):
+    cdef bint recalled = (t.settings.sparsity_weight != 0 and not t.settings.means_given
+                          and is_kept(t, block))
+    load_block(t, desk, block, me)
+    if recalled:
+        copy_kept(t, block, desk.rows, False)
+    for number in range(1 + recalled, t.depth + 1):
         forward_stage(t, desk, block, steps, number, me)
     enter_stage(desk, False, me)
     for shard in range(desk.shards.begin, desk.shards.end):

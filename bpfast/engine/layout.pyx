@@ -1,5 +1,8 @@
 # How rows, weights and layers lie in memory, and how their work is divided.
 
+from libc.stdint cimport uintptr_t
+from libc.string cimport memset
+
 from bpfast.engine.simd cimport LANES, REGISTERS, load, load_first, real, store
 
 cdef enum:
@@ -12,6 +15,8 @@ cdef enum:
     FEW_ROWS = 4
     # Rows of a panel that are updated at once, while their gradient is in the first cache.
     CHUNK = 12
+
+cdef bint poisons = False
 
 
 cdef struct Span:
@@ -33,6 +38,7 @@ cdef struct Rows:
     Py_ssize_t stride
     Span* extents
     int* index
+    Py_ssize_t room          # for so many values
 
 
 cdef struct Panels:
@@ -120,6 +126,18 @@ cdef void* take(Arena* arena, size_t count, size_t item_size) noexcept nogil:
     return piece
 
 
+cdef void* take_zeros(Arena* arena, size_t count, size_t item_size) noexcept nogil:
+    cdef void* piece = take(arena, count, item_size)
+    return memset(piece, 0, count * item_size) if piece != NULL else NULL
+
+
+cdef Arena arena_in(char* memory, size_t size) noexcept nogil:
+    # `memory` has a cache line more than the size, to be aligned within.
+    if poisons:
+        memset(memory, 0xff, size + CACHE_LINE)
+    return Arena(memory + (-<uintptr_t>memory & (CACHE_LINE - 1)), 0)
+
+
 cdef inline real* take_reals(Arena* arena, size_t count) noexcept nogil:
     return <real*>take(arena, count, sizeof(real))
 
@@ -129,12 +147,12 @@ cdef Rows take_rows(Arena* arena, Py_ssize_t height, Py_ssize_t width) noexcept 
     cdef Py_ssize_t line = CACHE_LINE // sizeof(real), stride = padded(width)
     if stride >= 8 * line:
         stride = (round_up(stride, line) // line | 1) * line
-    return Rows(take_reals(arena, height * stride), height, width, stride, NULL, NULL)
+    return Rows(take_reals(arena, height * stride), height, width, stride, NULL, NULL, 0)
 
 
 cdef Rows take_sparse_rows(Arena* arena, Py_ssize_t height, Py_ssize_t width,
                            Py_ssize_t stored) noexcept nogil:
-    cdef Rows rows = Rows(take_reals(arena, stored), height, width, 0, NULL, NULL)
+    cdef Rows rows = Rows(take_reals(arena, stored), height, width, 0, NULL, NULL, stored)
     rows.extents = <Span*>take(arena, height, sizeof(Span))
     rows.index = <int*>take(arena, stored, sizeof(int))
     return rows

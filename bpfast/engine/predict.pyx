@@ -1,6 +1,7 @@
 # Forward propagation on the user's own weight arrays, with scratch that belongs to the call.
 
 cimport cython
+cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int64_t
 from libc.stdlib cimport calloc, free, malloc
@@ -8,8 +9,6 @@ from libc.stdlib cimport calloc, free, malloc
 from bpfast.engine.simd cimport LANES, atomic_add, atomic_swap, real
 from bpfast.engine.source cimport SPARSE, Source, Table, dense_source
 from bpfast.engine.team cimport Member, Team, run_alone
-
-import numpy as np
 
 cdef enum:
     # Enough rows to pay for packing the weights, and a multiple of every tile's height.
@@ -21,7 +20,8 @@ cdef enum:
     THREAD_WORK = 600000
     SLICE_WORK = 40000000
 
-cdef object empty = np.empty
+cnp.import_array()
+cdef int TYPE_NUMBER = DTYPE.num
 
 
 cdef struct Prediction:
@@ -136,6 +136,15 @@ cdef void predict_rows(void* task, Member* me) noexcept nogil:
         row = atomic_add(&p.next_row, p.capacity)
 
 
+cdef inline bint is_still(array, const real* data, int dimensions, Py_ssize_t first,
+                          Py_ssize_t last) noexcept:
+    # An array can change its shape, dtype and even its memory, and stay the same object.
+    return (cnp.PyArray_Check(array) and cnp.PyArray_DATA(array) == <void*>data
+            and cnp.PyArray_ISCARRAY_RO(array) and cnp.PyArray_TYPE(array) == TYPE_NUMBER
+            and cnp.PyArray_NDIM(array) == dimensions and cnp.PyArray_DIM(array, 0) == first
+            and cnp.PyArray_DIM(array, dimensions - 1) == last)
+
+
 @cython.final
 @cython.auto_pickle(False)
 cdef class Predictor:
@@ -145,22 +154,21 @@ cdef class Predictor:
     cdef int depth
     cdef Py_ssize_t widest
     cdef double work
-    cdef list views, weights, biases
+    cdef list views
 
     def __cinit__(self, weights, biases, activations):
         cdef const real[:, ::1] w
         cdef const real[::1] b
         cdef Layer* layer
         cdef int number
-        self.weights, self.biases, self.views = list(weights), list(biases), []
-        self.depth = len(self.weights)
+        self.depth, self.views = len(weights), []
         self.model = <Layer*>calloc(self.depth + 1, sizeof(Layer))
         if self.model == NULL:
             raise MemoryError(f"Could not allocate {self.depth} layers.")
-        self.model[0].y.width = len(self.weights[0])
+        self.model[0].y.width = len(weights[0])
         for number in range(self.depth):
-            layer, w, b = &self.model[number + 1], self.weights[number], self.biases[number]
-            check_shapes(w, b, max(1, (layer - 1).y.width), max(1, len(self.biases[number])))
+            layer, w, b = &self.model[number + 1], weights[number], biases[number]
+            check_shapes(w, b, max(1, (layer - 1).y.width), max(1, len(biases[number])))
             self.views.append((w, b))
             layer.activation, layer.y.width = ACTIVATIONS[activations[number]], w.shape[1]
             layer.weights = Panels(<real*>&w[0, 0], w.shape[0], w.shape[1], 0, True)
@@ -171,19 +179,19 @@ cdef class Predictor:
     def __dealloc__(self):
         free(self.model)
 
-    @property
-    def inputs(self):
-        return self.model[0].y.width
-
     def reads(self, weights, biases):
         """Whether these are lists of the very arrays that this predictor was made from."""
+        cdef const Layer* layer
         cdef int number
         if not (type(weights) is list and type(biases) is list
                 and len(<list>weights) == len(<list>biases) == self.depth):
             return False
         for number in range(self.depth):
-            if ((<list>weights)[number] is not self.weights[number]
-                    or (<list>biases)[number] is not self.biases[number]):
+            layer = &self.model[number + 1]
+            if not (is_still((<list>weights)[number], layer.weights.data, 2, layer.weights.height,
+                             layer.y.width)
+                    and is_still((<list>biases)[number], layer.biases, 1, layer.y.width,
+                                 layer.y.width)):
                 return False
         return True
 
@@ -197,7 +205,8 @@ cdef class Predictor:
         cdef Py_ssize_t width = self.model[self.depth].y.width, widest = self.widest
         cdef Prediction p
         if source.table.width != self.model[0].y.width:
-            raise ValueError(f"Inputs of shape {source.shape} do not fit the network.")
+            raise ValueError(f"X has {source.table.width} columns, but the network has "
+                             f"{self.model[0].y.width} inputs.")
         check_readable(&source.table)
         complement &= width == 1
         p.depth, p.model, p.x = self.depth, self.model, source.table
@@ -206,15 +215,15 @@ cdef class Predictor:
         cdef double work = self.work
         if source.table.form == SPARSE:
             work -= <double>source.table.width * padded(self.model[1].y.width) / LANES
-            work += <double>source.mean_stored() * padded(self.model[1].y.width) / LANES
+            work += source.mean_stored() * padded(self.model[1].y.width) / LANES
         else:
             widest = max(widest, source.table.width)
         if order is not None:
             source.check_order(order)
             p.selection = Selection(&order[0], 0, order.shape[0])
-        outputs = empty((p.selection.end, width + complement), DTYPE)
-        cdef real[:, ::1] view = outputs
-        p.outputs = &view[0, 0]
+        cdef cnp.npy_intp[2] shape = [p.selection.end, width + complement]
+        outputs = cnp.PyArray_EMPTY(2, shape, TYPE_NUMBER, 0)
+        p.outputs = <real*>cnp.PyArray_DATA(outputs)
         p.capacity = max(1, min(p.selection.end, PREDICT_ROWS,
                                 max(TILE_ROWS, PREDICT_BYTES // (widest * <int>sizeof(real)))))
         p.stored = source.most_stored(p.capacity) if source.table.form == SPARSE else 0
@@ -234,7 +243,7 @@ cdef int run_prediction(Prediction* p, int threads, double work) except -1:
     if memory == NULL:
         raise MemoryError(f"Could not allocate {arena.used} bytes for a prediction.")
     try:
-        arena = Arena(aligned(memory), 0)
+        arena = arena_in(memory, arena.used)
         lay_out_prediction(p, &arena, threads)
         p.pause_at = 0
         while p.pause_at < p.selection.end and not p.failed:
@@ -255,7 +264,13 @@ cdef int run_prediction(Prediction* p, int threads, double work) except -1:
 
 def is_finite(Source source not None):
     """Whether every value of a source is finite in this precision."""
-    cdef bint finite
-    with nogil:
-        finite = table_is_finite(source.table, Span(0, source.table.height))
+    cdef Py_ssize_t row, height = source.table.height
+    cdef Py_ssize_t rows = 1 + <Py_ssize_t>(SLICE_WORK / (1.0 + source.mean_stored()))
+    cdef bint finite = True
+    for row from 0 <= row < height by rows:
+        with nogil:
+            finite = table_is_finite(source.table, Span(row, min(row + rows, height)))
+        if not finite:
+            break
+        PyErr_CheckSignals()
     return finite

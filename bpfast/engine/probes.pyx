@@ -31,6 +31,12 @@ def skip_zeros(bint enabled):
     skips_zeros = enabled
 
 
+def poison_memory(bint enabled):
+    """Fill each new workspace with NaN, so that reading what was never written shows."""
+    global poisons
+    poisons = enabled
+
+
 def burn(Py_ssize_t rounds, real factor=0.5):
     """Twelve chains of fmas in registers, without the GIL. Returns the operations done."""
     cdef vec[12] sums

@@ -1,18 +1,8 @@
-from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t
-
-ctypedef fused number:
-    float
-    double
-    uint8_t
-    int8_t
-    uint16_t
-    int16_t
-    int32_t
-    int64_t
+from libc.stdint cimport int32_t, int64_t
 
 
 cdef enum Element:
-    FLOAT32, FLOAT64, UINT8, INT8, UINT16, INT16, INT32, INT64
+    FLOAT32, FLOAT64, FLOAT16, UINT8, UINT16, UINT32, UINT64, INT8, INT16, INT32, INT64
 
 
 cdef enum Form:
@@ -22,6 +12,8 @@ cdef enum Form:
 cdef struct Table:
     Form form
     Element element
+    int item_size
+    bint swapped             # the other byte order
     Py_ssize_t height
     Py_ssize_t width
     const char* values
@@ -30,6 +22,7 @@ cdef struct Table:
     const void* indptr       # SPARSE: compressed rows, with 64-bit indices if `wide`
     const void* indices
     bint wide
+    Py_ssize_t stored
     double smoothing         # LABELS: the share of each target spread over all columns
     Py_ssize_t copied        # EXPANDED: as the arguments of `expanded`
     Py_ssize_t ramped
@@ -43,6 +36,7 @@ cdef class Source:
     cdef Table table
     cdef object owners
     cdef readonly object dtype
+    cpdef double mean_stored(self) noexcept
     cdef int describe(self, values) except -1
     cdef int check_order(self, const Py_ssize_t[::1] order) except -1
 

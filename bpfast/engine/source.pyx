@@ -1,40 +1,35 @@
 """The user's rows as the kernels see them: described and bounds-checked once, never copied."""
 
 cimport cython
-from libc.stdint cimport (
-    INT32_MAX,
-    int8_t,
-    int16_t,
-    int32_t,
-    int64_t,
-    uint8_t,
-    uint16_t,
-)
+from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t
 
 import numpy as np
 
-cdef dict ELEMENTS = {
-    np.dtype(np.float32): FLOAT32,
-    np.dtype(np.float64): FLOAT64,
-    np.dtype(np.uint8): UINT8,
-    np.dtype(np.int8): INT8,
-    np.dtype(np.uint16): UINT16,
-    np.dtype(np.int16): INT16,
-    np.dtype(np.int32): INT32,
-    np.dtype(np.int64): INT64,
+cdef dict CODES = {
+    "f4": FLOAT32, "f8": FLOAT64, "f2": FLOAT16,
+    "u1": UINT8, "u2": UINT16, "u4": UINT32, "u8": UINT64,
+    "i1": INT8, "i2": INT16, "i4": INT32, "i8": INT64,
 }
+cdef dict ELEMENTS = {np.dtype(order + code): CODES[code] for code in CODES for order in "<>"}
 READABLE_DTYPES = frozenset(ELEMENTS)
+
+ctypedef fused storage:
+    float
+    double
+    uint8_t
 
 ctypedef fused sparse_index:
     int32_t
     int64_t
 
 
-cdef int read_layout(Table* table, const number[:, :] values) except -1:
+cdef int read_layout(Table* table, const storage[:, :] values) except -1:
     table.values = <const char*>&values[0, 0]
     table.height, table.width = values.shape[0], values.shape[1]
-    table.row_bytes, table.column_bytes = values.strides[0], values.strides[1]
-    if (<Py_ssize_t>table.values | table.row_bytes | table.column_bytes) % sizeof(number):
+    # An axis of length 1 may report any stride.
+    table.column_bytes = values.strides[1] if table.width > 1 else table.item_size
+    table.row_bytes = values.strides[0] if table.height > 1 else table.width * table.column_bytes
+    if (<Py_ssize_t>table.values | table.row_bytes | table.column_bytes) % table.item_size:
         raise ValueError("The array is not aligned.")
     return 0
 
@@ -55,7 +50,7 @@ cdef int read_indices(Table* table, const sparse_index[::1] indptr,
             f"The sparse matrix is corrupt: it has {table.width} columns, "
             f"but holds the column index {low if low < 0 else high}."
         )
-    table.height = height
+    table.height, table.stored = height, indptr[height]
     table.indptr, table.indices = &indptr[0], &indices[0]
     table.wide = sparse_index is int64_t
     return 0
@@ -67,23 +62,15 @@ cdef class Source:
 
     cdef int describe(self, values) except -1:
         cdef Table* table = &self.table
-        table.element = ELEMENTS[values.dtype]
         self.owners, self.dtype = values, values.dtype
-        if table.element == FLOAT32:
+        table.element = ELEMENTS[self.dtype]
+        table.item_size, table.swapped = self.dtype.itemsize, not self.dtype.isnative
+        if table.element == FLOAT32 and not table.swapped:
             return read_layout[float](table, values)
-        if table.element == FLOAT64:
+        if table.element == FLOAT64 and not table.swapped:
             return read_layout[double](table, values)
-        if table.element == UINT8:
-            return read_layout[uint8_t](table, values)
-        if table.element == INT8:
-            return read_layout[int8_t](table, values)
-        if table.element == UINT16:
-            return read_layout[uint16_t](table, values)
-        if table.element == INT16:
-            return read_layout[int16_t](table, values)
-        if table.element == INT32:
-            return read_layout[int32_t](table, values)
-        return read_layout[int64_t](table, values)
+        # Any other array is described by the first byte of each value.
+        return read_layout[uint8_t](table, values[:, :, None].view(np.uint8)[:, :, 0])
 
     @property
     def shape(self):
@@ -98,16 +85,13 @@ cdef class Source:
         for at in range(order.shape[0]):
             if not 0 <= order[at] < height:
                 raise IndexError(f"Row {order[at]} is outside a table of {height} rows.")
-        # A block has room only for the values of different rows.
-        if self.table.form == SPARSE and np.bincount(order).max(initial=0) > 1:
-            raise ValueError("An order may not repeat a sparse row.")
         return 0
 
-    def mean_stored(self):
+    cpdef double mean_stored(self) noexcept:
         """The values in an average row."""
         if self.table.form != SPARSE:
             return self.table.width
-        return index_at(&self.table, self.table.indptr, self.table.height) / max(1.0, self.table.height)
+        return self.table.stored / max(1.0, self.table.height)
 
     def most_stored(self, Py_ssize_t rows):
         """The most values that any `rows` different rows of a sparse table hold."""
@@ -173,7 +157,7 @@ def expanded(values, Py_ssize_t copied, Py_ssize_t ramped, starts, knots, double
     table.copied, table.ramped, table.coded = copied, ramped, table.width - copied - ramped
     if (min(copied, ramped, table.coded) < 0 or len(edges) != ramped + table.coded + 1
             or edges[0] != copied or (np.diff(edges) < 0).any()
-            or knots.shape != (3, edges[ramped] - copied) or values.dtype.kind != "f"):
+            or knots.shape != (3, edges[ramped] - copied) or table.swapped):
         raise ValueError("The description of the expanded columns does not fit the values.")
     table.form, table.width, table.ramp_height = EXPANDED, edges[len(edges) - 1], ramp_height
     table.starts, table.knots = &edges[0], &knot_bytes[0]

@@ -31,7 +31,9 @@ cdef class Team:
     cdef Seat* seats
     cdef readonly int size
     cdef int started
+    cdef int forks
     cdef int64_t round
+    cdef void forget_if_forked(self) noexcept nogil
     cdef int hire(self, int count) noexcept nogil
     cdef void run(self, Job job, void* task, int count) noexcept nogil
     cdef void dismiss(self) noexcept nogil

@@ -31,6 +31,13 @@ cdef extern from *:
 cdef enum:
     SPINS = 6000
 
+cdef int forks = 0
+
+
+def count_fork():
+    global forks
+    forks += 1
+
 
 def thread_limit():
     """The limit set through threadpoolctl, or 0 where there is none."""
@@ -132,8 +139,17 @@ cdef class Team:
             self.seats[index].bell = held_lock()
             self.seats[index].gone = held_lock()
 
+    cdef void forget_if_forked(self) noexcept nogil:
+        # A child process has a copy of the team, and none of its threads.
+        cdef int index
+        if self.forks != forks:
+            self.forks, self.started = forks, 1
+            for index in range(self.size):
+                self.seats[index].asleep = 0
+
     cdef int hire(self, int count) noexcept nogil:
         # Returns how many threads there are to work with: the system may refuse some.
+        self.forget_if_forked()
         while self.started < min(count, self.size):
             self.seats[self.started].ticket = 0
             with gil:
@@ -153,6 +169,7 @@ cdef class Team:
 
     cdef void dismiss(self) noexcept nogil:
         cdef int index
+        self.forget_if_forked()
         for index in range(1, self.started):
             hand(&self.seats[index], NULL, NULL)
         for index in range(1, self.started):

@@ -2,7 +2,7 @@
 
 cimport cython
 from libc.math cimport INFINITY, log as scalar_log, log1p as scalar_log1p
-from libc.stdint cimport int64_t, uintptr_t
+from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from bpfast.engine.simd cimport LANES, real
@@ -22,6 +22,8 @@ cdef enum:
     LARGEST_BLOCK = 1024
     # Past this many bytes a block shrinks to fit, so that very wide rows stay affordable.
     MOST_BLOCK_BYTES = 1 << 26
+    # The sparsity term needs the first layer's outputs twice. This much is kept, the rest redone.
+    KEPT_BYTES = 1 << 24
 
 
 def block_rows(sizes, Py_ssize_t batch_size, bint sparse):
@@ -31,8 +33,8 @@ def block_rows(sizes, Py_ssize_t batch_size, bint sparse):
     return min(batch_size, rows, max(MOST_BLOCK_BYTES // row_bytes, 4 * FEW_ROWS))
 
 
-cdef inline char* aligned(char* memory) noexcept nogil:
-    return memory + (-<uintptr_t>memory & (CACHE_LINE - 1))
+cdef real* take_zero_reals(Arena* arena, size_t count) noexcept nogil:
+    return <real*>take_zeros(arena, count, sizeof(real))
 
 
 cdef int check_shapes(const real[:, ::1] weights, const real[::1] biases, Py_ssize_t fan_in,
@@ -57,6 +59,8 @@ cdef class Workspace:
 
     cdef Training t
     cdef readonly object plan
+    cdef Source inputs
+    cdef const Py_ssize_t[::1] order
     cdef object memory, data, rate_factors
     cdef readonly int moments
     cdef int threads
@@ -80,8 +84,8 @@ cdef class Workspace:
         self.t.parameters = <Parameter*>(self.t.layers + self.t.depth + 1)
         self.t.desks = <Desk**>(self.t.parameters + 2 * self.t.depth)
         self.lay_out(&arena)
-        memory = np.zeros(arena.used + CACHE_LINE, np.int8)
-        arena = Arena(aligned(&memory[0]), 0)
+        memory = np.empty(arena.used + CACHE_LINE, np.int8)
+        arena = arena_in(&memory[0], arena.used)
         self.lay_out(&arena)
         self.memory = layers, memory
 
@@ -92,16 +96,16 @@ cdef class Workspace:
         memset(&p, 0, sizeof(p))
         p.values, p.left, p.right = shape, left, right
         p.size = shape.height * padded(shape.width)
-        p.values.data = take_reals(arena, p.size)
+        p.values.data = take_zero_reals(arena, p.size)
         for moment in range(self.moments):
-            p.moments[moment] = take_reals(arena, p.size)
+            p.moments[moment] = take_zero_reals(arena, p.size)
         if self.t.batch_size > self.t.capacity:
-            p.earlier, p.carry = take_reals(arena, p.size), take_reals(arena, p.size)
+            p.earlier, p.carry = take_zero_reals(arena, p.size), take_zero_reals(arena, p.size)
         if self.plan.drift:
-            p.drift = take_reals(arena, p.size)
+            p.drift = take_zero_reals(arena, p.size)
         if sharded:
             p.partials = take_reals(arena, count_shards(self.t.capacity) * p.size)
-        p.penalties = <double*>take(arena, penalty_count(&p), sizeof(double))
+        p.penalties = <double*>take_zeros(arena, penalty_count(&p), sizeof(double))
         return p
 
     cdef int lay_out_layer(self, Arena* arena, int number) except -1:
@@ -145,15 +149,17 @@ cdef class Workspace:
             self.lay_out_layer(arena, number)
         t.targets = take_rows(arena, t.capacity, t.layers[t.depth].y.width)
         t.row_weights = take_reals(arena, t.capacity)
-        t.losses = <double*>take(arena, shards * LOSS_SPACING, sizeof(double))
+        t.losses = <double*>take_zeros(arena, shards * LOSS_SPACING, sizeof(double))
         if self.plan.sparsity:
-            t.layers[1].penalty = take_reals(arena, padded(units))
-            t.unit_sums = <double*>take(arena, shards * units, sizeof(double))
-            t.unit_means = <double*>take(arena, units, sizeof(double))
+            t.layers[1].penalty = take_zero_reals(arena, padded(units))
+            t.unit_sums = <double*>take_zeros(arena, shards * units, sizeof(double))
+            t.kept = take_rows(arena, min(t.batch_size, KEPT_BYTES // padded(units) // <int>sizeof(real)),
+                               units)
+            t.unit_means = <double*>take_zeros(arena, units, sizeof(double))
         memset(&desk, 0, sizeof(desk))
         for number in range(self.threads):
             t.desks[number] = <Desk*>take(arena, 1, sizeof(Desk))
-            desk.layers = <Layer*>take(arena, t.depth + 1, sizeof(Layer))
+            desk.layers = <Layer*>take_zeros(arena, t.depth + 1, sizeof(Layer))
             desk.duties = <Duty*>take(arena, t.depth + 1, sizeof(Duty))
             desk.scratch = take_scratch(arena, t.capacity, max(self.plan.layer_sizes))
             desk.unit_totals = take_reals(arena, padded(units) if self.plan.sparsity else 0)
@@ -253,7 +259,7 @@ cdef class Workspace:
 
     def bind(self, Source x not None, Source t not None, const double[::1] sample_weight,
              const Py_ssize_t[::1] order):
-        """Train on these rows, in `order`. From now on, it may hold only rows of these."""
+        """Train on these rows, in `order`. It may change between calls."""
         cdef Training* training = &self.t
         cdef Py_ssize_t row, height = x.table.height
         self.data = None
@@ -267,6 +273,9 @@ cdef class Workspace:
         check_readable(&t.table)
         if order is not None:
             x.check_order(order)
+            # A block has room only for the values of different rows.
+            if x.is_sparse and np.bincount(order).max(initial=0) > 1:
+                raise ValueError("An order may not repeat a sparse row.")
         training.x, training.t, training.self_taught = x.table, t.table, x is t and not x.is_sparse
         training.sample_weight = &sample_weight[0] if sample_weight is not None else NULL
         training.order = &order[0] if order is not None else NULL
@@ -274,11 +283,11 @@ cdef class Workspace:
         training.cursor.row = training.row_count
         for row in range(training.capacity):
             training.row_weights[row] = 1
-        self.data = x, t, sample_weight, order
+        self.inputs, self.order, self.data = x, order, (t, sample_weight)
 
     def unbind(self):
         """Let go of the rows."""
-        self.data = None
+        self.inputs, self.order, self.data = None, None, None
 
     @property
     def dtype(self):
@@ -303,7 +312,11 @@ cdef class Workspace:
         cdef Py_ssize_t before = t.cursor.row
         if self.data is None or not self.configured:
             raise RuntimeError("The workspace needs rows and settings first.")
-        t.pause_at = before + min(rows, t.row_count - before)
+        t.pause_at = before + min(max(rows, 0), t.row_count - before)
+        # Python has run since the last look. A call may read ahead to the end of its last batch.
+        if t.order != NULL:
+            self.inputs.check_order(self.order[
+                before:t.pause_at + min(t.batch_size, t.row_count - t.pause_at)])
         with nogil:
             team.run(train, t, min(threads, self.threads))
         t.cursor = t.reached

@@ -28,6 +28,8 @@ class Estimator(records.Record, CallbackSupportMixin, BaseEstimator):
     # The fitted attributes that a saved file may hold, and those that it must if it holds any.
     _fitted: ClassVar[Mapping[str, rules.Rule]] = {}
     _essential: ClassVar[tuple[str, ...]] = ()
+    _caches: ClassVar[tuple[str, ...]] = ("_trains",)
+    _trains: bool
     precision: str
 
     def __init_subclass__(cls, **arguments: Any) -> None:
@@ -48,14 +50,20 @@ class Estimator(records.Record, CallbackSupportMixin, BaseEstimator):
         rules.check(type(self).__name__, self._rules, vars(self))
 
     def _transact(self, work: Callable[..., None], *arguments: Any) -> None:
-        """Run `work(self, *arguments)`. If it raises an error, put every attribute back."""
+        """Run `work(self, *arguments)`. If it raises, put every attribute back.
+
+        After Ctrl-C they stay, once `work` has set `_trains` to say that they make a model.
+        """
         with Exclusive(self):
             before = vars(self).copy()
             try:
                 (with_callbacks(work) if self._has_callbacks() else work)(self, *arguments)
-            except Exception:
-                self.__dict__ = before
+            except BaseException as error:
+                if isinstance(error, Exception) or "_trains" not in vars(self):
+                    self.__dict__ = before
                 raise
+            finally:
+                self.__dict__.pop("_trains", None)
 
     def _has_callbacks(self) -> bool:
         # scikit-learn's protocol has no way to ask, and its contexts cost more than a small epoch.

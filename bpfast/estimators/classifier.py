@@ -131,7 +131,7 @@ class MLPClassifier(ClassifierMixin, MLP):
 
     def predict(self, X: ArrayLike) -> Any:
         """The likeliest class of each row, or an indicator matrix of its labels."""
-        outputs = self._outputs(X)
+        outputs = self._fitted_network().propagate(self._table(X))
         if not self._is_multilabel():
             return self.classes_.take(decide(outputs, False), mode="clip")
         indicators = decide(outputs, True)
@@ -139,14 +139,14 @@ class MLPClassifier(ClassifierMixin, MLP):
 
     def predict_proba(self, X: ArrayLike) -> Array:
         """The probability of each of `classes_`, of shape (n_samples, n_classes)."""
-        return self._outputs(X, complement=True)
+        return self._fitted_network().propagate(self._table(X), complement=True)
 
     def predict_log_proba(self, X: ArrayLike) -> Array:
         """The logarithm of `predict_proba`, finite even where a probability rounds to 0."""
         probabilities = self.predict_proba(X)
         if probabilities.all():
             return np.log(probabilities)
-        logits = self._outputs(X, raw=True)
+        logits = self._fitted_network().propagate(self._table(X), raw=True)
         if self.out_activation_ == "softmax":
             logs = log_softmax(logits, axis=1)
         else:

@@ -89,7 +89,7 @@ feature_names_in_ : ndarray of str
     "tabular parameters": """
 n_members : int, default=4
     The networks whose predictions are averaged.
-hidden_layer_sizes : int or sequence of int, default=(256, 256)
+hidden_layer_sizes : int or sequence of int, default=(128, 256)
 effort : float, default=1.0
     Multiplies the number of training steps.
 max_time : float, optional

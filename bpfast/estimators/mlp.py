@@ -146,7 +146,7 @@ class MLP(Estimator):
         "loss_curve_": records.list_of(records.FLOAT),
     }
     _essential: ClassVar[tuple[str, ...]] = tuple(_HISTORY)
-    _caches = ("_stream",)
+    _caches = (*Estimator._caches, "_stream")
 
     hidden_layer_sizes: Any
     activation: str
@@ -425,7 +425,7 @@ class MLP(Estimator):
         self._hold(self.coefs_, self.intercepts_, output, check_random_state(self.random_state))
 
     def _fitted_network(self) -> Network:
-        if "network_" not in vars(self):
+        if "network_" not in self.__dict__:
             if not self.__sklearn_is_fitted__():
                 raise NotFittedError(
                     f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first."
@@ -434,9 +434,6 @@ class MLP(Estimator):
         network = self.network_
         network.n_threads = self.n_threads
         return network
-
-    def _outputs(self, X: Any, raw: bool = False, complement: bool = False) -> Array:
-        return self._fitted_network().propagate(self._table(X), None, raw, complement)
 
     def _split(self, targets: Targets) -> tuple[Array, Array]:
         """The training rows, in their present order, and the validation rows."""

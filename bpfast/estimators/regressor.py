@@ -123,7 +123,7 @@ class MLPRegressor(RegressorMixin, MLP):
 
     def predict(self, X: ArrayLike) -> Array:
         """The targets, of shape (n_samples,) or (n_samples, n_outputs)."""
-        outputs = self._outputs(X)
+        outputs = self._fitted_network().propagate(self._table(X))
         return outputs.ravel() if outputs.shape[1] == 1 else outputs
 
     def _as_y(self, y: Any, name: str) -> Any:

@@ -46,9 +46,10 @@ class Session:
         if model._has_callbacks():
             self._callbacks = Callbacks(model, self._epochs, data, self._snapshot)
         try:
+            model._trains = True
             with self._trainer:
                 self._train()
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, SystemExit):
             self._report()
             raise
         self._report()

@@ -14,13 +14,14 @@ from bpfast.training.trainer import Trains
 class Stages:
     """Runs the fit loop for each stage. `stopped` says that a callback wants no more."""
 
-    def __init__(self) -> None:
+    def __init__(self, estimator: Any) -> None:
+        self._estimator = estimator
         self.watchers: list[Watcher] = []
         self.stopped = False
         self._trainer: Trains | None = None
 
     def fit(self, trainer: Trains, epochs: int, watchers: Sequence[Watcher]) -> History:
-        self._trainer = trainer
+        self._trainer, self._estimator._trains = trainer, True
         with trainer:
             return loop.fit(trainer, epochs, [*watchers, *self.watchers])
 
@@ -36,7 +37,7 @@ def staged(
     estimator: Any, iterations: int, data: tuple[Any, Any, Any], snapshot: Snapshot
 ) -> Iterator[Stages]:
     """`iterations` is the most that all stages run together."""
-    stages = Stages()
+    stages = Stages(estimator)
     with ExitStack() as stack:
         if estimator.verbose:
             stages.watchers.append(stack.enter_context(progress_bar(iterations)))

@@ -20,7 +20,7 @@ from bpfast.training.trainer import Trainer
 START = uniform(lambda fan_in, _: 1 / math.sqrt(fan_in))
 # A member trains in this many rounds, and is scored after each.
 ROUNDS = 40
-_ADAM = Solver("adam", 0.01, momentum=0.9, beta_2=0.95, decoupled_decay=0.3)
+_ADAM = Solver("adam", 0.01, momentum=0.9, beta_2=0.95, decoupled_decay=0.2)
 _BATCH = 256
 _WARM_UP = 0.05
 # The usual number of steps, kept between the two numbers of epochs.

@@ -1,0 +1,37 @@
+"""The pacer, on a made-up clock."""
+
+import pytest
+
+from bpfast.training.pacing import Pacer
+
+
+def simulate(pacer, seconds_a_row, rows):
+    """The total time, and the longest slice."""
+    times = []
+    while rows > 0:
+        times.append(pacer.rows * seconds_a_row(pacer.threads))
+        rows -= pacer.rows
+        pacer.record(pacer.rows, times[-1])
+    return sum(times), max(times)
+
+
+@pytest.mark.parametrize(
+    ("most", "cost", "best"),
+    [
+        (16, lambda n: 1 / n, 16),
+        (16, lambda n: 1 / n + n / 16, 4),
+        (8, lambda n: n, 1),
+        (2, lambda n: n**5, 1),
+        (1, lambda n: 1, 1),
+    ],
+)
+def test_the_time_is_near_that_of_the_best_thread_count(most, cost, best):
+    total, longest = simulate(Pacer(most, 1000), lambda threads: 1e-6 * cost(threads), 10**7)
+    assert total < 1.05 * 10 * cost(best)
+    assert longest < 0.1
+
+
+def test_threads_come_back_when_the_cores_do():
+    pacer = Pacer(2, 1000)
+    simulate(pacer, lambda threads: 1e-6 * threads, 10**6)
+    assert simulate(pacer, lambda threads: 1e-6 / threads, 10**7)[0] < 1.05 * 5
