@@ -11,6 +11,7 @@ from benchmarks import cases, datasets
 from benchmarks.peers import with_fann, with_jax
 from benchmarks.report import Table
 from benchmarks.timing import at_its_best, best_of, isolated
+from examples.edge_detectors import whitened_patches
 
 
 def train_online(case: cases.Case, folder: Path | None, precision: str) -> tuple[float, float]:
@@ -52,7 +53,7 @@ def run(options: Namespace) -> Iterator[Table]:
     digits = np.clip(datasets.load("mnist", options.data, 10_000, 784, 10)[1][0], 0, 1)
     for X, units, settings in (
         (
-            datasets.photograph_patches(),
+            whitened_patches(),
             25,
             {"sparsity_target": 0.01, "weight_decay": 1e-4, "max_iter": 400},
         ),

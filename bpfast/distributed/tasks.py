@@ -21,6 +21,11 @@ class Chunk(NamedTuple):
     y: Any
     weights: Any
 
+    @property
+    def table(self) -> Any:
+        # An array that has moved between workers need not be aligned any more.
+        return as_table(self.X, "X")
+
     def take(self, rows: slice | Array) -> "Chunk":
         return Chunk(*(None if part is None else part[rows] for part in self))
 
@@ -36,7 +41,7 @@ class Job(NamedTuple):
 
     def examples(self, chunk: Chunk) -> Examples:
         return self.estimator._chunk_examples(
-            as_table(chunk.X, "X"), chunk.y, chunk.weights, self.dtype
+            chunk.table, chunk.y, chunk.weights, self.dtype
         )
 
     def at(self, point: Array) -> Layers:
@@ -72,7 +77,7 @@ def total(*parts: Array) -> Array:
 def unit_sums(chunk: Chunk, job: Job, point: Array, rows_at_once: int = 8192) -> Array:
     """The sums of the first hidden layer's outputs, and then the number of rows."""
     encoder, rows = job.at(point).section(0, 1), chunk.X.shape[0]
-    pieces = (chunk.X[start : start + rows_at_once] for start in range(0, rows, rows_at_once))
+    pieces = (chunk.take(slice(start, start + rows_at_once)).table for start in range(0, rows, rows_at_once))
     return np.append(sum(encoder.propagate(x).sum(axis=0, dtype=np.float64) for x in pieces), rows)
 
 
@@ -138,10 +143,10 @@ def score_sums(chunk: Chunk, job: Job, point: Array) -> Array:
     """
     estimator = job.estimator
     _, targets = estimator._examples(
-        chunk.X, estimator._as_y(chunk.y, "y"), chunk.weights, job.dtype
+        chunk.table, estimator._as_y(chunk.y, "y"), chunk.weights, job.dtype
     )
     weights = np.ones(chunk.X.shape[0]) if targets.sample_weight is None else targets.sample_weight
-    outputs, whole = job.at(point).propagate(chunk.X), weights.sum()
+    outputs, whole = job.at(point).propagate(chunk.table), weights.sum()
     if hasattr(estimator, "classes_"):
         share = estimator._default_score(targets.encoded, weights)(outputs) if whole else 0
         return np.array([share * whole, whole])
