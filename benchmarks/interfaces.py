@@ -99,7 +99,8 @@ def drop_in(options: Namespace) -> Iterator[Table]:
     for case in (letter, digits, wine):
         plain, watched = isolated(with_and_without_early_stopping, case, folder)
         table.notes.append(
-            f"On {case.data}, an epoch with early stopping takes {watched / plain:.2f} of the time of one without."
+            f"On {case.data}, an epoch with early stopping takes {watched / plain:.2f} of the "
+            f"time of one without."
         )
     yield table
 

@@ -23,4 +23,6 @@ X_train, X_test, y_train, y_test = train_test_split(table, y, random_state=0)
 kind = bpfast.TabularRegressor if options.regress else bpfast.TabularClassifier
 model = kind(random_state=0).fit(X_train, y_train)
 print(pd.DataFrame({"actual": y_test, "predicted": model.predict(X_test)}).head())
-print(f"{'R²' if options.regress else 'accuracy'} on held-out rows: {model.score(X_test, y_test):.3f}")
+print(
+    f"{'R²' if options.regress else 'accuracy'} on held-out rows: {model.score(X_test, y_test):.3f}"
+)

@@ -14,7 +14,9 @@ def whitened_patches() -> np.ndarray:
         grey = image.mean(axis=2)
         # A flat spectrum, with the highest frequencies, which are mostly noise, cut off.
         frequency = np.hypot(*np.meshgrid(*map(np.fft.fftfreq, grey.shape), indexing="ij"))
-        white = np.fft.ifft2(np.fft.fft2(grey) * frequency * np.exp(-((frequency / 0.25) ** 4))).real
+        white = np.fft.ifft2(
+            np.fft.fft2(grey) * frequency * np.exp(-((frequency / 0.25) ** 4))
+        ).real
         white = white[8:-8, 8:-8] / white.std()
         patches.append(extract_patches_2d(white, (8, 8), max_patches=5000, random_state=seed))
     X = np.concatenate(patches).reshape(-1, 64)

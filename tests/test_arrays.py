@@ -13,9 +13,9 @@ import pytest
 import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
+from samples import assert_same_model, mlp, weights_of
 
 import bpfast
-from samples import assert_same_model, mlp, weights_of
 
 X = np.random.RandomState(0).randint(2, size=(60, 5)).astype(float)
 y = np.arange(60) % 2
@@ -355,6 +355,9 @@ def test_a_network_too_large_for_any_memory_is_refused_with_its_size(width):
 @pytest.mark.subprocess
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on address space")
 def test_a_network_too_large_for_a_memory_cap_is_refused():
-    program = "import bpfast, resource; resource.setrlimit(resource.RLIMIT_AS, (2**32, 2**32)); bpfast.Network((20_000, 20_000))"
+    program = (
+        "import bpfast, resource; resource.setrlimit(resource.RLIMIT_AS, (2**32, 2**32));"
+        "bpfast.Network((20_000, 20_000))"
+    )
     printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
     assert "MemoryError: Layers of (20000, 20000) units have 400,020,000 weights" in printed

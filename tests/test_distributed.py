@@ -6,10 +6,10 @@ import joblib
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
+from samples import KINDS, assert_same_model, make, mlp
 from sklearn.model_selection import GridSearchCV
 
 import bpfast
-from samples import KINDS, assert_same_model, make, mlp
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"

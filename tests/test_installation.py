@@ -18,7 +18,8 @@ assert "installed" in bpfast.__file__
 X = np.random.RandomState(0).randn(300, 20)
 T, forecasts = np.tanh(X[:, :2]), np.empty((300, 2))
 for precision, tolerance in [("float64", 1e-12), ("float32", 1e-5)]:
-    ours, expected = (bpfast.Network((20, 9, 2), output_activation="identity", precision=precision, random_state=0) for _ in "12")
+    settings = {"output_activation": "identity", "precision": precision, "random_state": 0}
+    ours, expected = (bpfast.Network((20, 9, 2), **settings) for _ in range(2))
     with bpfast.Handle(ours, solver="adam") as handle:
         assert online_filter.follow(handle, X, T, forecasts) == 0
         assert online_filter.follow(handle, X * np.nan, T, forecasts) == 1
@@ -72,7 +73,10 @@ def installed(tmp_path_factory):
 
 
 def test_the_wheel_trains_outside_the_checkout(installed, tmp_path):
-    program = "import bpfast; print(bpfast.__file__, bpfast.MLPClassifier(solver='lbfgs').fit([[0], [1]], [3, 4]).predict([[1]]))"
+    program = (
+        "import bpfast; model = bpfast.MLPClassifier(solver='lbfgs').fit([[0], [1]], [3, 4]);"
+        "print(bpfast.__file__, model.predict([[1]]))"
+    )
     assert (
         run(tmp_path, "-c", program, PYTHONPATH=str(installed))
         == f"{installed / 'bpfast' / '__init__.py'} [4]\n"

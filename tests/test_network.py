@@ -6,15 +6,15 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-
 import twin
+from problems import Problem
+from samples import assert_same_model, make, weights_of
+
 from bpfast import Network, check_gradient
 from bpfast.arrays import FLOAT64
 from bpfast.gradient_check import relative_difference
 from bpfast.training.objective import Objective
 from bpfast.training.solver import Solver
-from problems import Problem
-from samples import assert_same_model, make, weights_of
 
 XOR = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
 

@@ -3,9 +3,9 @@ import sys
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
+from samples import make, mlp
 
 import bpfast
-from samples import make, mlp
 
 
 def test_loss_curve_plots_every_epoch():

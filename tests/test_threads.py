@@ -13,11 +13,11 @@ from contextlib import contextmanager, suppress
 import numpy as np
 import psutil
 import pytest
+from samples import assert_same_model, make, mlp, weights_of
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import bpfast
 from bpfast import threads
-from samples import assert_same_model, make, mlp, weights_of
 
 LARGE = {"hidden_layer_sizes": (200, 200), "max_iter": 3}
 
@@ -141,9 +141,14 @@ def endless(width):
 
 @pytest.mark.parametrize("solver", ["sgd", "adam", "rprop", "lbfgs"])
 def test_ctrl_c_lands_inside_an_epoch_and_training_resumes(solver):
-    net, X = bpfast.Network((4, 2000, 2000, 1), output_activation="identity", random_state=0), endless(4)
+    net, X = (
+        bpfast.Network((4, 2000, 2000, 1), output_activation="identity", random_state=0),
+        endless(4),
+    )
     with interrupted():
-        net.train(X, X[:, 0], epochs=10, solver=solver, batch_size=100, shuffle=False, learning_rate=1e-5)
+        net.train(
+            X, X[:, 0], epochs=10, solver=solver, batch_size=100, shuffle=False, learning_rate=1e-5
+        )
     assert net.loss_curve == []
     before = net.predict(X[:1])
     net.train(X[:1], [0], epochs=1, solver=solver)

@@ -40,9 +40,7 @@ class Job(NamedTuple):
     objective: Objective
 
     def examples(self, chunk: Chunk) -> Examples:
-        return self.estimator._chunk_examples(
-            chunk.table, chunk.y, chunk.weights, self.dtype
-        )
+        return self.estimator._chunk_examples(chunk.table, chunk.y, chunk.weights, self.dtype)
 
     def at(self, point: Array) -> Layers:
         """Layers on a copy of these flat weights."""
@@ -77,7 +75,10 @@ def total(*parts: Array) -> Array:
 def unit_sums(chunk: Chunk, job: Job, point: Array, rows_at_once: int = 8192) -> Array:
     """The sums of the first hidden layer's outputs, and then the number of rows."""
     encoder, rows = job.at(point).section(0, 1), chunk.X.shape[0]
-    pieces = (chunk.take(slice(start, start + rows_at_once)).table for start in range(0, rows, rows_at_once))
+    pieces = (
+        chunk.take(slice(start, start + rows_at_once)).table
+        for start in range(0, rows, rows_at_once)
+    )
     return np.append(sum(encoder.propagate(x).sum(axis=0, dtype=np.float64) for x in pieces), rows)
 
 

@@ -40,7 +40,8 @@ cdef inline bint is_sharded(Py_ssize_t fan_in, Py_ssize_t fan_out, Py_ssize_t ro
     return shards > 1 and shards * fan_in * fan_out <= rows * (fan_in + fan_out)
 
 
-cdef inline bint splits_evenly(Py_ssize_t columns, Py_ssize_t unit, Py_ssize_t parts) noexcept nogil:
+cdef inline bint splits_evenly(Py_ssize_t columns, Py_ssize_t unit,
+                               Py_ssize_t parts) noexcept nogil:
     return 7 * parts * part_of(padded(columns), unit, 0, parts).end <= 8 * padded(columns)
 
 

@@ -35,7 +35,7 @@ cdef void predict_in_place(void* task, Member* me) noexcept nogil:
     cdef Training* t = call.training
     cdef Desk* desk = t.desks[0]
     cdef const Rows* y = &t.layers[t.depth].y
-    cdef Py_ssize_t first, row, column, rows
+    cdef Py_ssize_t first, row, column, rows, at
     cdef int number
     for first from 0 <= first < t.x.height by t.capacity:
         rows = min(t.capacity, t.x.height - first)
@@ -46,10 +46,11 @@ cdef void predict_in_place(void* task, Member* me) noexcept nogil:
                     desk.duties[number].forward, &desk.scratch)
         for row in range(rows):
             for column in range(y.width):
+                at = (first + row) * y.width + column
                 if call.item_size == 4:
-                    (<float*>call.outputs)[(first + row) * y.width + column] = row_of(y, row)[column]
+                    (<float*>call.outputs)[at] = row_of(y, row)[column]
                 else:
-                    (<double*>call.outputs)[(first + row) * y.width + column] = row_of(y, row)[column]
+                    (<double*>call.outputs)[at] = row_of(y, row)[column]
 
 
 cdef Status embedded_predict(void* state, const void* x, Py_ssize_t rows, void* y,

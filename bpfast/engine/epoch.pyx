@@ -184,7 +184,8 @@ cdef void measure_units(Training* t, Desk* desk, Span batch, int64_t steps,
             copy_kept(t, &block, desk.rows, True)
         for shard in range(desk.shards.begin, desk.shards.end):
             rows = shard_rows(block.rows, shard, desk.shard_count)
-            sum_rows(row_of(y, rows.begin), y.stride, rows.end - rows.begin, units, desk.unit_totals)
+            sum_rows(row_of(y, rows.begin), y.stride, rows.end - rows.begin, units,
+                     desk.unit_totals)
             sums = t.unit_sums + shard * units
             for unit in range(units):
                 sums[unit] += desk.unit_totals[unit]

@@ -109,9 +109,9 @@ cdef void gather_expanded(const Table* table, Selection selection, Span rows,
         for at in range(table.ramped):
             for column from starts[at] <= column < starts[at + 1] by LANES:
                 count, knot = lanes_left(starts[at + 1], column), knots + column - table.copied
-                rise = (splat(values[at]) - load_first(knot, count)) * load_first(knot + ramps, count)
-                store_first(wide + column,
-                            clamp(rise, splat(0), height) + load_first(knot + 2 * ramps, count), count)
+                rise = splat(values[at]) - load_first(knot, count)
+                rise = clamp(rise * load_first(knot + ramps, count), splat(0), height)
+                store_first(wide + column, rise + load_first(knot + 2 * ramps, count), count)
         for at in range(table.ramped, table.ramped + table.coded):
             if 0 <= values[at] < starts[at + 1] - starts[at]:
                 wide[starts[at] + <Py_ssize_t>values[at]] = 1

@@ -158,7 +158,7 @@ cdef void multiply(const Product* p, Patch patch, const Scratch* scratch) noexce
     cdef bint packs = p.transposed or (p.b.plain and not few_rows and not sparse)
     cdef Py_ssize_t panel = column_unit(p), depth = p.a.width if sparse else DEPTH
     cdef Py_ssize_t k, column, corner
-    cdef Span terms
+    cdef Span terms, columns
     cdef Strip s
     s.c_stride, s.paired = p.c.stride, not sparse and is_paired(p.a.height, p.a.width, p.c.width)
     for k from 0 <= k < p.a.width by depth:
@@ -166,7 +166,8 @@ cdef void multiply(const Product* p, Patch patch, const Scratch* scratch) noexce
         take_a(&s, p, patch.rows, terms, scratch)
         s.finish = p.finish if terms.end == p.a.width else STORE
         for column from patch.columns.begin <= column < patch.columns.end by panel:
-            take_b(&s, p, Patch(terms, Span(column, min(column + panel, p.c.width))), packs, scratch)
+            columns = Span(column, min(column + panel, p.c.width))
+            take_b(&s, p, Patch(terms, columns), packs, scratch)
             corner = patch.rows.begin * s.c_stride + column
             s.c, s.gate = p.c.data + corner, p.gate + corner if p.finish == GATE else NULL
             if k > 0:

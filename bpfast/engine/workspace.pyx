@@ -28,7 +28,8 @@ cdef enum:
 
 def block_rows(sizes, Py_ssize_t batch_size, bint sparse):
     """The most rows that go through a network of these layer sizes at once."""
-    row_bytes = sizeof(real) * (2 * sum(sizes) - (2 if sparse else 1) * sizes[0] + LANES * len(sizes))
+    values = 2 * sum(sizes[1:]) + (0 if sparse else sizes[0]) + LANES * len(sizes)
+    row_bytes = sizeof(real) * values
     rows = min(max(BLOCK_BYTES // row_bytes, LEAST_BLOCK), LARGEST_BLOCK)
     return min(batch_size, rows, max(MOST_BLOCK_BYTES // row_bytes, 4 * FEW_ROWS))
 
@@ -153,8 +154,8 @@ cdef class Workspace:
         if self.plan.sparsity:
             t.layers[1].penalty = take_zero_reals(arena, padded(units))
             t.unit_sums = <double*>take_zeros(arena, shards * units, sizeof(double))
-            t.kept = take_rows(arena, min(t.batch_size, KEPT_BYTES // padded(units) // <int>sizeof(real)),
-                               units)
+            t.kept = take_rows(
+                arena, min(t.batch_size, KEPT_BYTES // padded(units) // <int>sizeof(real)), units)
             t.unit_means = <double*>take_zeros(arena, units, sizeof(double))
         memset(&desk, 0, sizeof(desk))
         for number in range(self.threads):
@@ -235,7 +236,8 @@ cdef class Workspace:
             self.exchange(objective.drift[0], objective.drift[1], DRIFT, True)
         s.loss = Loss(LOSSES[objective.loss], objective.loss_shape, 0, INFINITY)
         if objective.clipped:
-            s.loss.least_surprise, s.loss.most_surprise = -scalar_log1p(-EPSILON), -scalar_log(EPSILON)
+            s.loss.least_surprise = -scalar_log1p(-EPSILON)
+            s.loss.most_surprise = -scalar_log(EPSILON)
         s.averaged, s.mean_weight = objective.reduction == "mean", objective.mean_weight
         s.weight_decay, s.alpha = objective.weight_decay, objective.alpha
         s.sparsity_target, s.sparsity_weight = objective.sparsity_target, objective.sparsity_weight
@@ -333,4 +335,5 @@ cdef class Workspace:
                 and target.shape[1] == self.t.layers[number].y.width):
             raise ValueError(f"The array does not fit layer {number}.")
         for row in range(target.shape[0]):
-            copy_unpadded(&target[row, 0], row_of(&self.t.layers[number].delta, row), target.shape[1])
+            copy_unpadded(&target[row, 0], row_of(&self.t.layers[number].delta, row),
+                          target.shape[1])

@@ -10,15 +10,16 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import NotFittedError
-from sklearn.metrics import check_scoring, get_scorer_names
-from sklearn.model_selection import train_test_split
+from sklearn.metrics import get_scorer_names
 from sklearn.utils import Tags, check_random_state
 
 from bpfast import parameters as rules
 from bpfast import records
 from bpfast.arrays import Array, as_sample_weight, finite_source, mean_weight, training_dtype
 from bpfast.engine.source import Source
+from bpfast.estimators.attributes import ON_NETWORK, OnNetwork
 from bpfast.estimators.base import Estimator, check_lengths, check_validation_arguments
+from bpfast.estimators.early_stopping import own_rows_scorer, scorer_for, split_rows
 from bpfast.estimators.session import Session
 from bpfast.initialization import draw_layers, glorot
 from bpfast.layers import Layers
@@ -59,41 +60,6 @@ class _Stream(NamedTuple):
     parameters: tuple[Any, ...]
     shapes: tuple[tuple[int, int], tuple[int, int]]  # of the inputs and the targets
     trainer: Trainer
-
-
-class _OnNetwork:
-    """A fitted attribute that lives on `network_`, and on the estimator until there is one."""
-
-    def __init__(self, name_there: str) -> None:
-        self._there = name_there
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    def __get__(self, model: Any, owner: type | None = None) -> Any:
-        if model is None:
-            return self
-        if "network_" in vars(model):
-            return getattr(model.network_, self._there)
-        if self._name in vars(model):
-            return vars(model)[self._name]
-        raise AttributeError(f"{type(model).__name__!r} object has no attribute {self._name!r}")
-
-    def __set__(self, model: Any, value: Any) -> None:
-        if "network_" in vars(model):
-            setattr(model.network_, self._there, value)
-        else:
-            vars(model)[self._name] = value
-
-    def __delete__(self, model: Any) -> None:
-        self.__get__(model)
-        if "network_" in vars(model):
-            model.__dict__.update({name: getattr(model, name) for name in _ON_NETWORK})
-            del model.network_
-        del vars(model)[self._name]
-
-
-_ON_NETWORK = ("coefs_", "intercepts_", "out_activation_", "loss_curve_")
 
 
 def is_stochastic(model: "MLP") -> bool:
@@ -176,10 +142,10 @@ class MLP(Estimator):
     max_time: float | None
     n_threads: int | None
 
-    coefs_ = _OnNetwork("weights")
-    intercepts_ = _OnNetwork("biases")
-    out_activation_ = _OnNetwork("output_activation")
-    loss_curve_ = _OnNetwork("loss_curve")
+    coefs_ = OnNetwork("weights")
+    intercepts_ = OnNetwork("biases")
+    out_activation_ = OnNetwork("output_activation")
+    loss_curve_ = OnNetwork("loss_curve")
     network_: Network
     n_iter_: int
     t_: int
@@ -202,6 +168,10 @@ class MLP(Estimator):
         return "network_" in state or ("coefs_" in state and "intercepts_" in state)
 
     # What a subclass provides.
+
+    def _as_y(self, y: Any, name: str) -> Any:
+        """y as a vector or a table, with its form checked."""
+        raise NotImplementedError
 
     def _learn_targets(self, y: Any, fresh: bool, incremental: bool, classes: Any) -> Any:
         """Check the form of y, and record what the model learns from it."""
@@ -325,11 +295,11 @@ class MLP(Estimator):
 
         score = None
         if validation[0] is not None:
-            score = self._own_validation(*validation, targets, dtype)
+            score = own_rows_scorer(self, *validation, targets, dtype)
         elif self.early_stopping:
-            training_rows, rows = self._split(targets)
+            training_rows, rows = split_rows(self, targets)
             examples = examples._replace(rows=training_rows)
-            score = self._scorer(X, table, targets, rows, dtype)
+            score = scorer_for(self, X, table, targets, rows, dtype)
 
         objective = self._loss()._replace(
             mean_weight=self._mean_weight(examples, incremental),
@@ -364,12 +334,13 @@ class MLP(Estimator):
 
     def _network_for(self, table: Any, targets: Targets, fresh: bool) -> Network:
         inputs, outputs = table.shape[1], targets.source.shape[1]
+        hidden = rules.as_sizes(self.hidden_layer_sizes)
         if fresh:
             random = check_random_state(self.random_state)
             scheme = glorot(
                 2 if self.activation in ("logistic", "sigmoid") else 6, zero_biases=False
             )
-            sizes = (inputs, *rules.as_sizes(self.hidden_layer_sizes), outputs)
+            sizes = (inputs, *hidden, outputs)
             weights, biases = draw_layers(
                 sizes, scheme, random, training_dtype(self.precision, table)
             )
@@ -383,10 +354,7 @@ class MLP(Estimator):
                 f"The weights are for {sizes[0]} features and {sizes[-1]} outputs, but X and y "
                 f"need {inputs} and {outputs}."
             )
-        if rules.as_sizes(self.hidden_layer_sizes) not in (
-            self._hidden_sizes_at_start,
-            sizes[1:-1],
-        ):
+        if hidden not in (self._hidden_sizes_at_start, sizes[1:-1]):
             raise ValueError(
                 f"hidden_layer_sizes is now {self.hidden_layer_sizes}, but training goes on from "
                 f"hidden layers of {sizes[1:-1]}. For a new shape, fit with warm_start=False."
@@ -394,16 +362,16 @@ class MLP(Estimator):
         loss = self._loss()
         network.activation, network.n_threads = self.activation, self.n_threads
         network.output_activation, network.loss = targets.output_activation, loss.loss
-        if loss.loss in ("huber", "quantile"):
-            setattr(
-                network, "quantile" if loss.loss == "quantile" else "huber_delta", loss.loss_shape
-            )
+        if loss.loss == "huber":
+            network.huber_delta = loss.loss_shape
+        elif loss.loss == "quantile":
+            network.quantile = loss.loss_shape
         self.n_layers_, self.n_outputs_ = len(sizes), outputs
         return network
 
     def _hold(self, weights: Any, biases: Any, output_activation: str, random: Any) -> None:
         """Begin with a new network, and no history."""
-        for name in _ON_NETWORK:
+        for name in ON_NETWORK:
             self.__dict__.pop(name, None)
         layers = Layers(
             weights, biases, self.activation, output_activation, self.precision, self.n_threads
@@ -434,78 +402,6 @@ class MLP(Estimator):
         network = self.network_
         network.n_threads = self.n_threads
         return network
-
-    def _split(self, targets: Targets) -> tuple[Array, Array]:
-        """The training rows, in their present order, and the validation rows."""
-        state, count = self.network_.state, targets.source.shape[0]
-        if state.split is None or sum(map(len, state.split)) != count:
-            training, validation = train_test_split(
-                np.arange(count),
-                random_state=state.random,
-                test_size=self.validation_fraction,
-                stratify=self._strata(targets),
-            )
-            if len(validation) < 2:
-                raise ValueError(
-                    "The validation set is too small: it needs 2 rows. Raise validation_fraction, "
-                    "or pass more rows."
-                )
-            state.split = training, validation
-        state.split = np.require(state.split[0], requirements="W"), state.split[1]
-        return state.split
-
-    def _own_validation(
-        self, X: Any, y: Any, sample_weight: Any, like: Targets, dtype: np.dtype
-    ) -> Callable[[], float]:
-        table = self._table(X)
-        labels = self._as_y(y, "y_val")
-        check_lengths(table, labels, "y_val")
-        finite_source(table, "X_val", dtype)
-        weights = as_sample_weight(sample_weight, table.shape[0], "sample_weight_val")
-        targets = self._encode(labels, weights, dtype, like)
-        if targets.source.shape[1] != like.source.shape[1]:
-            raise ValueError(
-                f"y_val has {targets.source.shape[1]} columns, but y has {like.source.shape[1]}."
-            )
-        return self._scorer(X, table, targets, None, dtype)
-
-    def _as_y(self, y: Any, name: str) -> Any:
-        raise NotImplementedError
-
-    def _scorer(
-        self, X: Any, table: Any, targets: Targets, rows: Array | None, dtype: np.dtype
-    ) -> Callable[[], float]:
-        """A function that scores the network's present weights on these rows, or on all."""
-        network = self.network_
-
-        def pick(values: Any) -> Any:
-            return (
-                values if values is None or rows is None else getattr(values, "iloc", values)[rows]
-            )
-
-        weights = pick(targets.sample_weight)
-        if weights is not None and not weights.any():
-            raise ValueError("The validation rows' sample weights are all zero.")
-        if self.scoring is None:
-            score = self._default_score(pick(targets.encoded), weights)
-            return lambda: score(network.propagate(table, rows))
-        if self.scoring == "loss":
-            examples = Examples(
-                finite_source(table, "X", dtype), targets.source, targets.sample_weight, rows
-            )
-            objective = self._loss()._replace(
-                mean_weight=1.0 if weights is None else weights.mean()
-            )
-
-            def minus_loss() -> float:
-                with Trainer(network, dtype, examples, objective, Solver("evaluate")) as trainer:
-                    return -trainer.run()
-
-            return minus_loss
-        scorer = check_scoring(self, self.scoring)
-        X_val, y_val = pick(X if "feature_names_in_" in vars(self) else table), pick(targets.y)
-        extra = {} if weights is None else {"sample_weight": weights}
-        return lambda: scorer(self, X_val, y_val, **extra)
 
     def _mean_weight(self, examples: Examples, incremental: bool) -> float:
         weights, rows = examples.sample_weight, examples.row_count

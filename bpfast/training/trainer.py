@@ -98,6 +98,8 @@ class Trainer:
             self.workspace = state.workspace(solver.name, plan, kernels)
         else:
             self.workspace = kernels.Workspace(plan)
+            if state is not None:
+                state.forget_solver()
         self.arrays, self._claimed = layers.arrays_as(dtype), False
         self._team, self._pacer = Team(threads), Pacer(threads, row_work)
         self._brief = threads == 1 and self._pacer.rows >= rows

@@ -13,7 +13,25 @@ from contextlib import suppress
 from pathlib import Path
 
 TESTS = Path(__file__).parents[1]
-ODD = [None, True, 0, -1, 1, 2**31, 10**30, 0.5, -1e308, "", "relu", [], {}, [0], {"float": "nan"}, {"tuple": []}, {"array": 0}]
+ODD = [
+    None,
+    True,
+    0,
+    -1,
+    1,
+    2**31,
+    10**30,
+    0.5,
+    -1e308,
+    "",
+    "relu",
+    [],
+    {},
+    [0],
+    {"float": "nan"},
+    {"tuple": []},
+    {"array": 0},
+]
 
 
 def places(node):
@@ -30,7 +48,9 @@ def damage(members, choose):
         (node, key), (other, other_key) = (choose.PickValueInList(spots) for _ in range(2))
         action = choose.ConsumeIntInRange(0, 2)
         if action:
-            node[key] = copy.deepcopy(choose.PickValueInList(ODD) if action == 1 else other[other_key])
+            node[key] = copy.deepcopy(
+                choose.PickValueInList(ODD) if action == 1 else other[other_key]
+            )
         else:
             del node[key]
     members["manifest.json"] = json.dumps(manifest).encode()
@@ -53,7 +73,10 @@ def main():
     import zoo
 
     warnings.simplefilter("ignore")
-    path, fixtures = Path(sys.argv.pop(1), "model"), sorted(TESTS.glob("export/fixtures/*/*.bpfast"))
+    path, fixtures = (
+        Path(sys.argv.pop(1), "model"),
+        sorted(TESTS.glob("export/fixtures/*/*.bpfast")),
+    )
 
     def try_one(data):
         choose = atheris.FuzzedDataProvider(data)

@@ -8,13 +8,13 @@ import pytest
 import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
+from problems import SOLVERS, Problem, assert_same_bits
 
 from bpfast import engine
 from bpfast.engine import source
 from bpfast.engine.shuffle import Shuffler
 from bpfast.layers import Layers
 from bpfast.training.solver import Solver
-from problems import SOLVERS, Problem, assert_same_bits
 
 
 def guarded(array, at_end=True):

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from problems import SOLVERS, Problem, assert_close, assert_same_bits
 
 from bpfast import Network, engine
 from bpfast.training.solver import Solver
-from problems import SOLVERS, Problem, assert_close, assert_same_bits
 
 has_bfloat16 = pytest.mark.skipif(engine.target() != "avx512_bf16", reason="needs AVX512-BF16")
 FLOAT32 = np.dtype(np.float32)

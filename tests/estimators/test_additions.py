@@ -3,13 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+import twin
+from samples import KINDS, assert_same_model, make, mlp, weights_of
 from sklearn import metrics
 from sklearn.callback import ProgressBar, ScoringMonitor
 from sklearn.utils.class_weight import compute_sample_weight
 
 import bpfast
-import twin
-from samples import KINDS, assert_same_model, make, mlp, weights_of
 
 
 @pytest.mark.parametrize(

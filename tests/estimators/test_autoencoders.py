@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 import scipy.sparse
+import twin
+from samples import assert_same_model
 from sklearn.datasets import load_digits
 
-import twin
 from bpfast import SparseAutoencoder, StackedAutoencoderClassifier
 from bpfast.training.objective import Objective
-from samples import assert_same_model
 
 X, y = load_digits(return_X_y=True)
 X = X / 16

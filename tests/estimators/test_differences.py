@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from samples import KINDS, assert_same_model, classes_for, make, mlp, weights_of
 from sklearn.exceptions import ConvergenceWarning
 
 import bpfast
-from samples import KINDS, assert_same_model, classes_for, make, mlp, weights_of
 
 
 def test_lbfgs_reports_the_loss_summed_over_outputs():

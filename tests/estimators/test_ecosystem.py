@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
+from samples import assert_same_model, make, mlp
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import BaggingRegressor
@@ -22,7 +23,6 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import bpfast
 from bpfast.threads import allowed_threads
-from samples import assert_same_model, make, mlp
 
 SMALL = {"n_members": 2, "hidden_layer_sizes": 16}
 
@@ -56,7 +56,7 @@ NOT_FOR_US = {
 SWAP = """
 import sys, pytest, bpfast, sklearn.neural_network as theirs
 theirs.MLPClassifier, theirs.MLPRegressor = bpfast.MLPClassifier, bpfast.MLPRegressor
-pytest.main(["--pyargs", "sklearn.neural_network.tests.test_mlp", "-rA", "--tb=no", "-p", "no:cacheprovider"])
+pytest.main("--pyargs sklearn.neural_network.tests.test_mlp -rA --tb=no".split())
 """
 
 

@@ -7,10 +7,10 @@ import pytest
 import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
+from samples import KINDS, assert_same_model, classes_for, make, mlp
 from sklearn import neural_network
 
 import bpfast
-from samples import KINDS, assert_same_model, classes_for, make, mlp
 
 ACTIVATIONS = ["identity", "logistic", "tanh", "relu"]
 # inputs, hidden layers, rows, batch size
@@ -22,8 +22,8 @@ SIZES = [
     (16, (16, 32, 15), 97, 13),
     (130, (100,), 1301, 1200),
 ]
-ATTRIBUTES = "n_iter_ t_ n_layers_ n_outputs_ out_activation_ n_features_in_".split()
-CURVES = "loss_ loss_curve_ best_loss_ validation_scores_ best_validation_score_".split()
+ATTRIBUTES = ["n_iter_", "t_", "n_layers_", "n_outputs_", "out_activation_", "n_features_in_"]
+CURVES = ["loss_", "loss_curve_", "best_loss_", "validation_scores_", "best_validation_score_"]
 
 
 def fit_both(kind, X, y, sample_weight=None, **parameters):

@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from samples import assert_same_model, make
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.metrics import log_loss
 
@@ -15,7 +16,6 @@ from bpfast import TabularClassifier, TabularRegressor
 from bpfast.engine import source
 from bpfast.estimators.tabular import ensemble
 from bpfast.layers import Layers
-from samples import assert_same_model, make
 
 QUICK = {"n_members": 2, "hidden_layer_sizes": 32, "effort": 0.3, "random_state": 0}
 

@@ -2,12 +2,12 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from sklearn import neural_network
-
-import bpfast
 import twin
 import zoo
 from samples import KINDS, assert_same_model, classes_for, make, mlp
+from sklearn import neural_network
+
+import bpfast
 
 
 def run_onnx(model, X):

@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import zoo
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from samples import assert_same_model, make, mlp
 
 import bpfast
-import zoo
-from samples import assert_same_model, make, mlp
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -120,8 +120,10 @@ def test_what_cannot_be_stored_is_refused_by_name_before_any_write(path):
 def test_a_failed_write_leaves_the_old_file_whole(signal_action, path):
     bpfast.save(bpfast.Network((2, 1)), path)
     program = (
-        f"import bpfast, resource, signal, sys; signal.signal(signal.SIGXFSZ, signal.{signal_action});"
-        "net = bpfast.Network((300, 300)); resource.setrlimit(resource.RLIMIT_FSIZE, (200_000,) * 2);"
+        "import bpfast, resource, signal, sys;"
+        f"signal.signal(signal.SIGXFSZ, signal.{signal_action});"
+        "net = bpfast.Network((300, 300));"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (200_000,) * 2);"
         "resource.setrlimit(resource.RLIMIT_CORE, (0, 0)); bpfast.save(net, sys.argv[1])"
     )
     assert subprocess.run(

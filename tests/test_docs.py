@@ -1,0 +1,43 @@
+"""The manual's code runs, and its links lead somewhere."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+import zoo
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def code_of(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+
+
+@pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.name)
+def test_a_pages_code_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    exec(compile("\n".join(code_of(page)), page.name, "exec"), {})
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_links_exist(page):
+    links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_demo_prints_the_same_accuracy_twice(capsys):
+    runpy.run_path(ROOT / "examples" / "demo.py")
+    first, second = re.findall(r"accuracy (\S+)% in", capsys.readouterr().out)
+    assert first == second
+    assert float(first) > 95
+
+
+def test_the_csv_example_predicts(tmp_path, monkeypatch, capsys):
+    zoo.FRAME.assign(label=zoo.TEXT).to_csv(tmp_path / "table.csv", index=False)
+    monkeypatch.setattr(sys, "argv", ["example", str(tmp_path / "table.csv"), "label"])
+    runpy.run_path(ROOT / "examples" / "csv_to_predictions.py")
+    assert float(capsys.readouterr().out.split()[-1]) > 0.7
