@@ -41,6 +41,7 @@ def main() -> None:
     options = parser.parse_args()
     chosen = [options.suites] if isinstance(options.suites, str) else options.suites
     warnings.simplefilter("ignore", ConvergenceWarning)
+    warnings.filterwarnings("ignore", "Sending large graph")
     machine = timing.machine()
     print(machine)
     for name in SUITES if "all" in chosen else chosen:

@@ -33,7 +33,7 @@ class Table:
     def note_mean(self, column: str, meaning: str) -> None:
         values = [row[column] for row in self.rows if not math.isnan(row[column])]
         self.notes.append(
-            f"{meaning}: geometric mean {geometric_mean(values):.2f}, "
+            f"{meaning}: geometric mean {geometric_mean(values):#.3g}, "
             f"from {min(values):.2f} to {max(values):.2f}."
         )
 

@@ -96,7 +96,7 @@ def neighbours(options: Namespace) -> Iterator[Table]:
 
 def on_workers(workers: int, model: Any, X: np.ndarray, y: np.ndarray) -> tuple[float, Any]:
     import dask.array as da
-    from distributed import Client
+    from distributed import Client, wait
 
     import bpfast
 
@@ -109,6 +109,7 @@ def on_workers(workers: int, model: Any, X: np.ndarray, y: np.ndarray) -> tuple[
     ) as client:
         client.run(lambda: import_module("bpfast.distributed").__name__)
         rows = da.from_array(X, (-(-len(X) // 4), -1)).persist()
+        wait(rows)
         return best_of(lambda: bpfast.distributed.fit(model, rows, y), 1)
 
 

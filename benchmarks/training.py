@@ -26,6 +26,7 @@ def compare(title: str, chosen: Sequence[Case], precision: str, options: Namespa
     table = Table(f"{title} in {precision} (µs a step)")
     # Against bfloat16, a peer may use that or float32.
     precisions = {"bfloat16": ["float32", "bfloat16"]}.get(precision, [precision])
+    most = isolated(peak, precisions[0])
     for case in chosen:
         seconds, loss = isolated(with_estimators.train_bpfast, case, options.data, precision)
         theirs = {
@@ -39,6 +40,8 @@ def compare(title: str, chosen: Sequence[Case], precision: str, options: Namespa
         row: dict[str, Any] = {"case": case.name, "data": case.load(options.data, precision)[0]}
         row["bpfast"] = 1e6 * seconds / case.steps
         row |= {name: 1e6 * result[0] / case.steps for name, result in theirs.items()}
+        if precision != "bfloat16":
+            row["floor"] = 1e6 * case.operations / most
         row["ratio"] = best_seconds / seconds
         if "sklearn" in theirs:
             row["× sklearn"] = theirs["sklearn"][0] / seconds
@@ -48,6 +51,7 @@ def compare(title: str, chosen: Sequence[Case], precision: str, options: Namespa
     table.note_mean("ratio", "Against each case's best peer")
     if "sklearn" in options.peers:
         table.note_mean("× sklearn", "Against scikit-learn")
+    table.notes.append(f"Peak of all cores in {precisions[0]}: {most / 1e9:.0f} GFLOP/s.")
     return table
 
 
@@ -71,9 +75,6 @@ def wide(options: Namespace) -> Iterator[Table]:
     for case in cases.WIDE:
         shares = {p: f"{share_of_peak(case, p, options):.0%}" for p in ("float32", "float64")}
         table.add({"case": case.name} | shares)
-    table.notes.append(
-        f"Peak of all cores in float32: {isolated(peak, 'float32') / 1e9:.0f} GFLOP/s."
-    )
     yield table
 
 

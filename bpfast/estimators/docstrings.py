@@ -87,7 +87,7 @@ feature_names_in_ : ndarray of str
     Where X had column names.
 """,
     "tabular parameters": """
-n_members : int, default=4
+n_members : int, default=5
     The networks whose predictions are averaged.
 hidden_layer_sizes : int or sequence of int, default=(128, 256)
 effort : float, default=1.0

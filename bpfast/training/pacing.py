@@ -5,6 +5,7 @@ The result does not depend on either, so both can follow the clock.
 
 import math
 from itertools import pairwise
+from time import process_time
 
 # A thread needs this many multiply-adds a step to earn its barriers, and this many in the
 # whole call to earn its start.
@@ -20,6 +21,8 @@ _SLICE = 0.02
 _SETTLING, _TRIAL, _WATCH = 0.0002, 0.0005, 0.002
 # The share of the time that may be lost to trying other thread counts.
 _CURIOSITY = 0.015
+# Threads count as starved if they run for less than this share of the time.
+_STARVED = 0.6
 
 
 def work_per_row(layer_sizes: tuple[int, ...], batch_size: int, stored: float) -> float:
@@ -46,6 +49,8 @@ class Pacer:
         self._cost: dict[int, float] = {}  # seconds a row, the longest untried first
         self._credit = _TRIAL
         self._settled = False
+        self._started = process_time() if most_threads > 1 else 0.0
+        self._spent = 0.0
         self._begin_window(_SETTLING if most_threads > 1 else _SLICE, row_work / _SLOW_RATE)
 
     def _begin_window(self, seconds: float, cost: float) -> None:
@@ -64,6 +69,7 @@ class Pacer:
             self._begin_window(_SLICE, cost)
             return
         threads = self.threads
+        self._spent += spent
         self._credit = min(self._credit + _CURIOSITY * spent, 4 * spent + _TRIAL)
         if threads != self._best:
             self._credit -= spent * max(0.0, 1 - self._cost[self._best] / cost)
@@ -76,9 +82,19 @@ class Pacer:
         self._cost[threads] = (previous + cost) / 2 if threads == self._best else cost
         self._best = min(self._cost, key=self._cost.__getitem__)
         # A trial takes at least two slices, which can be longer than it asks for.
-        self.threads = self._rival(max(_TRIAL, 2 * (spent - self._window))) or self._best
+        trial = max(_TRIAL, 2 * (spent - self._window))
+        self.threads = self._fewer_if_starved() or self._rival(trial) or self._best
         self._settled = self.threads == threads
         self._begin_window(_WATCH if self._settled else _SETTLING, cost)
+
+    def _fewer_if_starved(self) -> int | None:
+        # Until a second count has been tried: as many threads as really ran. That needs no credit.
+        if len(self._cost) > 1:
+            return None
+        served = (process_time() - self._started) / self._spent
+        if served >= _STARVED * self.threads:
+            return None
+        return max(count for count in self._counts if count <= max(1, served + 0.5))
 
     def _rival(self, trial_seconds: float) -> int | None:
         place, ages = self._counts.index(self._best), list(self._cost)

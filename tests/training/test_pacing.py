@@ -2,6 +2,7 @@
 
 import pytest
 
+from bpfast.training import pacing
 from bpfast.training.pacing import Pacer
 
 
@@ -29,6 +30,15 @@ def test_the_time_is_near_that_of_the_best_thread_count(most, cost, best):
     total, longest = simulate(Pacer(most, 1000), lambda threads: 1e-6 * cost(threads), 10**7)
     assert total < 1.05 * 10 * cost(best)
     assert longest < 0.1
+
+
+def test_starved_threads_give_way_at_once(monkeypatch):
+    pacer, clock = Pacer(8, 1e6), []
+    monkeypatch.setattr(pacing, "process_time", lambda: pacer._started + sum(clock))
+    for _ in range(6):
+        clock.append(0.001 * pacer.threads)
+        pacer.record(256, clock[-1])
+    assert pacer.threads == 1
 
 
 def test_threads_come_back_when_the_cores_do():

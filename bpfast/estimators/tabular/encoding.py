@@ -5,7 +5,7 @@ engine widens it a batch at a time.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -108,10 +108,10 @@ class Encoding(records.Record):
     def apply(self, columns: Iterable[Column], rows: int, dtype: np.dtype) -> sources.Source:
         scales = [scale for each in self.fields for scale in each.scales]
         knots = [scale.knots for scale in scales if len(scale.fills)]
-        groups: list[Sized] = [
-            g for f in self.fields for g in (f.levels, *(s.specials for s in f.scales))
-        ]
-        coded = [len(group) for group in groups if len(group)]
+        counts = (
+            n for f in self.fields for n in (len(f.levels), *(len(s.specials) for s in f.scales))
+        )
+        coded = [count for count in counts if count]
         # A table with nothing to learn from still gets one input, of zeros.
         copied = max(1, sum(bool(scale.spread) + scale.flags_gaps for scale in scales))
         values = np.zeros((rows, copied + len(knots) + len(coded)), dtype)

@@ -58,7 +58,7 @@ class TabularClassifier(ClassifierMixin, Ensemble):
     def __init__(
         self,
         *,
-        n_members: int = 4,
+        n_members: int = 5,
         hidden_layer_sizes: int | Sequence[int] = (128, 256),
         effort: float = 1.0,
         max_time: float | None = None,
@@ -170,7 +170,7 @@ class TabularRegressor(RegressorMixin, Ensemble):
     def __init__(
         self,
         *,
-        n_members: int = 4,
+        n_members: int = 5,
         hidden_layer_sizes: int | Sequence[int] = (128, 256),
         effort: float = 1.0,
         max_time: float | None = None,
