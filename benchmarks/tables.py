@@ -1,7 +1,10 @@
 """The tabular estimators' defaults, beside gradient boosting's and scikit-learn's MLP's."""
 
+import cProfile
+import pstats
 from argparse import Namespace
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -65,6 +68,14 @@ def measure(library: str, name: str, folder: Path, splits: int) -> np.ndarray:
     return np.mean([one(seed) for seed in range(splits)], axis=0)
 
 
+def share_outside_kernels(name: str, folder: Path) -> float:
+    """Of a fit's time, all but that of the calls that train and predict in the engine."""
+    profile, model = cProfile.Profile(), _model("bpfast", TASKS[name], 0)
+    seconds, _ = best_of(partial(profile.runcall, model.fit, *datasets.read_table(folder, name)), 1)
+    calls = pstats.Stats(profile).get_stats_profile().func_profiles
+    return 1 - (calls["_paced"].tottime + calls["propagate"].tottime) / seconds
+
+
 def run(options: Namespace) -> Iterator[Table]:
     """Error, log loss and fit time on five real tables. Needs --data."""
     if options.data is None:
@@ -87,6 +98,7 @@ def run(options: Namespace) -> Iterator[Table]:
                 "fit, s": ours[2],
                 "boosting's fit, s": boosting[2],
                 "fit ÷ sklearn MLP's": ours[2] / mlp_seconds,
+                "outside kernels": f"{isolated(share_outside_kernels, name, options.data):.0%}",
             }
         )
     for column in ("error ÷ boosting's", "log loss ÷ boosting's", "fit ÷ sklearn MLP's"):

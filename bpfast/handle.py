@@ -1,5 +1,6 @@
 """A network lent to compiled code."""
 
+import weakref
 from contextlib import ExitStack
 from typing import Any, Self
 
@@ -63,17 +64,12 @@ class Handle:
             sources.dense(np.broadcast_to(0.0, (batch_size, n))) for n in (sizes[0], sizes[-1])
         )
         with ExitStack() as stack:
-            stack.enter_context(Exclusive(network))
+            stack.enter_context(Exclusive(network.state))
             examples = Examples(next(blank), next(blank))
-            self._trainer = Trainer(network, dtype, examples, objective, settings, network.state)
-            self._embedding = stack.enter_context(self._trainer).lend()
-            self._steps = self._trainer.workspace.steps
-            stack.callback(self._finish)
-            self._stack = stack.pop_all()
-
-    def _finish(self) -> None:
-        self._embedding.close()
-        self._trainer.take_back(moved=self._trainer.workspace.steps != self._steps)
+            trainer = Trainer(network, dtype, examples, objective, settings, network.state)
+            self._embedding = stack.enter_context(stack.enter_context(trainer).lent())
+            # A handle that is dropped unclosed must not keep the network from training.
+            self._close = weakref.finalize(self, stack.pop_all().close)
 
     @property
     def capsule(self) -> Any:
@@ -81,7 +77,7 @@ class Handle:
 
     def close(self) -> None:
         """Write the weights back. If they diverged, keep the old ones and raise a `ValueError`."""
-        self._stack.close()
+        self._close()
 
     def __enter__(self) -> Self:
         return self

@@ -7,11 +7,17 @@ import numpy as np
 
 from bpfast import engine
 from bpfast.arrays import DTYPES, FLOAT32, FLOAT64, Array, as_numbers, as_source, refuse_non_finite
+from bpfast.parameters import HIDDEN_ACTIVATIONS, OUTPUT_ACTIVATIONS
 from bpfast.records import Record
 from bpfast.threads import allowed_threads
 
 if TYPE_CHECKING:
     from bpfast.engine.interface import Predictor
+
+
+def _shape(array: Any) -> tuple[int, ...]:
+    # np.shape's dispatch costs as much as a small layer's arithmetic.
+    return array.shape if type(array) is np.ndarray else np.shape(array)
 
 
 class OutputOverflowError(ValueError):
@@ -45,7 +51,7 @@ class Layers(Record):
     @property
     def layer_sizes(self) -> tuple[int, ...]:
         """The number of inputs, then of each layer's units."""
-        shapes = [np.shape(matrix) for matrix in self.weights]
+        shapes = [_shape(matrix) for matrix in self.weights]
         if not shapes or len(shapes) != len(self.biases):
             raise ValueError(
                 f"There are {len(shapes)} weight arrays and {len(self.biases)} bias arrays, but "
@@ -59,7 +65,7 @@ class Layers(Record):
                     f"weights[{number}] has {shape[0]} rows, but the layer before it has "
                     f"{shapes[number - 1][1]} units."
                 )
-            if np.shape(vector) != shape[1:]:
+            if _shape(vector) != shape[1:]:
                 raise ValueError(
                     f"biases[{number}] has shape {np.shape(vector)}, but weights[{number}] has "
                     f"{shape[1]} columns."
@@ -75,14 +81,18 @@ class Layers(Record):
             raise ValueError(
                 f"activation has {len(names)} names, but there are {count} hidden layers."
             )
-        return tuple("sigmoid" if n == "logistic" else n for n in (*names, self.output_activation))
+        names.append(self.output_activation)
+        for name in names:
+            if name not in HIDDEN_ACTIVATIONS + OUTPUT_ACTIVATIONS:
+                raise ValueError(f"There is no activation called {name!r}.")
+        return tuple("sigmoid" if name == "logistic" else name for name in names)
 
     def arrays_as(self, dtype: np.dtype) -> tuple[list[Array], list[Array]]:
         """The weights and biases as the engine needs them: the same arrays, where they are."""
         self.layer_sizes  # noqa: B018 - checks the shapes
         with np.errstate(over="ignore"):
             weights, biases = (
-                [np.require(as_numbers(array, name), dtype, ["C", "A"]) for array in arrays]
+                [np.asarray(as_numbers(array, name), dtype, "C") for array in arrays]
                 for name, arrays in (("weights", self.weights), ("biases", self.biases))
             )
         return weights, biases

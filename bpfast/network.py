@@ -239,8 +239,9 @@ class Network(Layers):
     def _signals(
         self, examples: Examples, objective: Objective, dtype: np.dtype, numbers: Sequence[int]
     ) -> list[Array]:
-        signals = {n: np.empty((examples.row_count, self.layer_sizes[n]), dtype) for n in numbers}
-        solver = Solver("gradient", batch_size=_SIGNAL_ROWS)
+        sizes = self.layer_sizes
+        signals = {n: np.empty((examples.row_count, sizes[n]), dtype) for n in numbers}
+        solver = Solver("signals", batch_size=_SIGNAL_ROWS)
         with Trainer(self, dtype, examples, objective._replace(reduction="sum"), solver) as trainer:
             trainer.error_signals(signals)
         _refuse_overflow(signals.values(), "error signals")
@@ -317,7 +318,8 @@ class Network(Layers):
         Returns
         -------
         History
-            With `loss`, one value an epoch, and `epochs` and `converged`.
+            With `loss`, one value an epoch, and `epochs`. `converged` says that `target_error` was
+            reached or, without one, that L-BFGS found a minimum.
         """
         rules.check("train", RULES, locals())
         table = as_table(X, "X")
@@ -338,11 +340,14 @@ class Network(Layers):
         with ExitStack() as stack:
             if verbose:
                 watchers.append(stack.enter_context(progress_bar(epochs)))
-            stack.enter_context(Exclusive(self))
+            stack.enter_context(Exclusive(self.state))
             trainer = Trainer(self, dtype, examples, objective, settings, self.state, epochs)
             self.dtype = dtype
             with trainer:
-                return loop.fit(trainer, epochs, watchers)
+                history = loop.fit(trainer, epochs, watchers)
+        if target_error is not None:
+            history.converged = history.final_loss <= target_error
+        return history
 
     def objective(self) -> Objective:
         """The network's loss, once it is known to make sense with its output activation."""

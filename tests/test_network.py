@@ -241,6 +241,14 @@ def test_auto_precision_is_fixed_by_the_first_training():
     assert net.weights[0].dtype == np.float32
 
 
+def test_a_minimum_above_the_target_error_is_not_convergence():
+    history = Network((2, 1), random_state=0).train(
+        *XOR, epochs=500, solver="lbfgs", target_error=0.01
+    )
+    assert history.epochs < 500
+    assert not history.converged
+
+
 def test_verbose_shows_a_bar_with_the_loss(capsys):
     history = Network((2, 1)).train(*XOR, epochs=3, verbose=True)
     assert f"loss={history.loss[-1]:.6g}" in capsys.readouterr().err

@@ -1,5 +1,6 @@
 """Living in someone else's process."""
 
+import copy
 import gc
 import multiprocessing
 import os
@@ -9,6 +10,7 @@ import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import numpy as np
 import psutil
@@ -72,6 +74,28 @@ def test_a_second_trainer_gets_a_clear_error():
     assert mlp(bpfast, early_stopping=True, scoring=train_meanwhile, max_iter=2).fit(
         X, y
     ).validation_scores_ == [0, 0]
+
+
+def test_a_shallow_copy_and_the_network_share_the_estimators_turn():
+    X, y = make()
+
+    def train_meanwhile(model, *_):
+        for call in (copy.copy(model).fit, partial(model.network_.train, epochs=1)):
+            with pytest.raises(RuntimeError, match="already being trained"):
+                call(X, np.eye(3)[y % 3])
+        return 0
+
+    model = mlp(bpfast, warm_start=True, early_stopping=True, max_iter=1).fit(X, y)
+    assert model.set_params(scoring=train_meanwhile).fit(X, y).validation_scores_[-1] == 0
+
+
+def test_a_dropped_handle_frees_its_network():
+    net = bpfast.Network((1, 1))
+    handle = bpfast.Handle(net)
+    with pytest.raises(RuntimeError, match="already being trained"):
+        net.train([[1]], [1], epochs=1)
+    del handle
+    assert net.train([[1]], [1], epochs=1).epochs == 1
 
 
 def test_refitting_while_another_thread_predicts_does_not_crash():

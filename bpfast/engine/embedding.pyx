@@ -106,6 +106,7 @@ cdef class Embedding:
         if workspace.data is None or not workspace.configured or workspace.plan.sparse:
             raise ValueError("The workspace needs dense rows and settings first.")
         workspace.unbind()
+        workspace.busy = True
         t.order, t.sample_weight, t.self_taught = NULL, NULL, False
         self.workspace, self.call.training = workspace, t
         self.model = Model(t.layers[0].y.width, t.targets.width, t.batch_size, &self.call,
@@ -122,3 +123,4 @@ cdef class Embedding:
             with nogil:
                 while atomic_swap(&self.call.taken, 1):
                     relax()
+            self.workspace.busy = False

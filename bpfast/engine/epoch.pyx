@@ -236,6 +236,8 @@ cdef void propagate(Training* t, Desk* desk, const Block* block, int64_t steps, 
         hidden_error_signals(&desk.layers[number - 1],
                              dropout_of(t, block, steps, number - 1, &dropout),
                              desk.duties[number].backward, &desk.scratch)
+    if t.settings.step.rule == SIGNALS:
+        return
     enter_stage(desk, False, me)
     for number in range(2 * t.depth):
         if t.parameters[number].partials != NULL:
@@ -290,7 +292,7 @@ cdef void train(void* task, Member* me) noexcept nogil:
             prepare_sparsity(t, desk, batch, cursor.steps, me)
         propagate(t, desk, &block, cursor.steps, scale, me)
         barrier(me)
-        if step.rule != EVALUATE:
+        if step.rule != SIGNALS and step.rule != EVALUATE:
             learn(t, desk, &block, &step)
         barrier(me)
         cursor.row += block.rows

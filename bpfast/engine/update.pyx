@@ -22,7 +22,9 @@ from bpfast.engine.simd cimport (
 )
 
 cdef enum:
-    PLAIN_SGD, MOMENTUM, NESTEROV, ADAM, RPROP, GRADIENT, EVALUATE
+    PLAIN_SGD, MOMENTUM, NESTEROV, ADAM, RPROP, GRADIENT
+    # These two stop short of the gradient: after the error signals, or after the loss.
+    SIGNALS, EVALUATE
 
 cdef enum:
     # Rows of a weight matrix in a cache block: whole chunks, and no more than DEPTH.
@@ -39,6 +41,7 @@ cdef dict RULES = {
     "adam": (ADAM, 2),
     "rprop": (RPROP, 2),
     "gradient": (GRADIENT, 1),
+    "signals": (SIGNALS, 0),
     "evaluate": (EVALUATE, 0),
 }
 

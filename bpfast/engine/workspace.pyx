@@ -55,7 +55,7 @@ cdef int check_shapes(const real[:, ::1] weights, const real[::1] biases, Py_ssi
 cdef class Workspace:
     """A network's weights, solver state and batch, laid out for the kernels.
 
-    `plan` is a `bpfast.engine.Plan`. One thread at a time may call a workspace.
+    `plan` is a `bpfast.engine.Plan`. While it trains, other threads may only read it.
     """
 
     cdef Training t
@@ -65,7 +65,7 @@ cdef class Workspace:
     cdef object memory, data, rate_factors
     cdef readonly int moments
     cdef int threads
-    cdef bint configured
+    cdef bint busy, configured
 
     def __cinit__(self, plan):
         cdef Arena arena = Arena(NULL, 0)
@@ -168,6 +168,11 @@ cdef class Workspace:
                 t.desks[number][0] = desk
         return 0
 
+    cdef int check_idle(self) except -1:
+        if self.busy:
+            raise RuntimeError("This model is already being trained.")
+        return 0
+
     cdef Panels panels(self, int index, int moment) except *:
         cdef Panels panels = self.t.parameters[index].values
         if moment == DRIFT and self.plan.drift:
@@ -187,6 +192,8 @@ cdef class Workspace:
         cdef const Layer* layer
         cdef Panels matrix, vector
         cdef int number
+        if inwards:
+            self.check_idle()
         for number in range(self.t.depth):
             layer = &self.t.layers[number + 1]
             if inwards:
@@ -230,6 +237,7 @@ cdef class Workspace:
         cdef const double[::1] factors = solver.rate_factors
         cdef const double[::1] means = objective.unit_means
         cdef Py_ssize_t unit
+        self.check_idle()
         if objective.sparsity_weight and not (self.plan.sparsity and self.t.depth > 1):
             raise ValueError("The sparsity term needs a hidden layer, and a plan that has it.")
         if objective.drift is not None:
@@ -257,6 +265,7 @@ cdef class Workspace:
         s.error_factor, self.configured = objective.error_factor, True
 
     def set_learning_rate(self, double rate):
+        self.check_idle()
         self.t.settings.step.rate = rate
 
     def bind(self, Source x not None, Source t not None, const double[::1] sample_weight,
@@ -264,6 +273,7 @@ cdef class Workspace:
         """Train on these rows, in `order`. It may change between calls."""
         cdef Training* training = &self.t
         cdef Py_ssize_t row, height = x.table.height
+        self.check_idle()
         self.data = None
         if (x.table.width != training.layers[0].y.width or t.table.height != height
                 or t.table.width != training.targets.width
@@ -289,6 +299,7 @@ cdef class Workspace:
 
     def unbind(self):
         """Let go of the rows."""
+        self.check_idle()
         self.inputs, self.order, self.data = None, None, None
 
     @property
@@ -302,16 +313,19 @@ cdef class Workspace:
 
     @steps.setter
     def steps(self, int64_t steps):
+        self.check_idle()
         self.t.cursor.steps = max(steps, 0)
 
     def rewind(self):
         """Begin an epoch, and drop what an unfinished one had summed."""
+        self.check_idle()
         begin_epoch(&self.t)
 
     def advance(self, Py_ssize_t rows, Team team not None, int threads):
         """Train on the next `rows` rows and to the end of their block. Returns how many."""
         cdef Training* t = &self.t
         cdef Py_ssize_t before = t.cursor.row
+        self.check_idle()
         if self.data is None or not self.configured:
             raise RuntimeError("The workspace needs rows and settings first.")
         t.pause_at = before + min(max(rows, 0), t.row_count - before)
@@ -319,9 +333,10 @@ cdef class Workspace:
         if t.order != NULL:
             self.inputs.check_order(self.order[
                 before:t.pause_at + min(t.batch_size, t.row_count - t.pause_at)])
+        self.busy = True
         with nogil:
             team.run(train, t, min(threads, self.threads))
-        t.cursor = t.reached
+        t.cursor, self.busy = t.reached, False
         return t.cursor.row - before
 
     def loss(self):

@@ -1,6 +1,7 @@
 """What all of bpfast's estimators share."""
 
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from typing import Any, ClassVar
 
 import numpy as np
@@ -54,7 +55,9 @@ class Estimator(records.Record, CallbackSupportMixin, BaseEstimator):
 
         After Ctrl-C they stay, once `work` has set `_trains` to say that they make a model.
         """
-        with Exclusive(self):
+        # A shallow copy of the estimator, or `network_.train`, reaches the same training state.
+        network = self.__dict__.get("network_")
+        with Exclusive(self), Exclusive(network.state) if network is not None else nullcontext():
             before = vars(self).copy()
             try:
                 (with_callbacks(work) if self._has_callbacks() else work)(self, *arguments)

@@ -35,7 +35,7 @@ _AUTO_BATCH = 200
 _HISTORY = {
     "network_": records.instance(Network),
     **dict.fromkeys(("n_iter_", "t_", "_no_improvement_count"), rules.integer(0)),
-    "_rate_cuts": rules.number(0, 1000),
+    "_rate_cuts": rules.Rule("a count", lambda value: value in range(1000) and type(value) is int),
     **dict.fromkeys(("best_loss_", "best_validation_score_"), rules.NONE | records.FLOAT),
     "validation_scores_": rules.NONE | records.list_of(records.FLOAT),
     "_weight_seen": records.pair(records.FLOAT, rules.integer(0)),

@@ -12,7 +12,8 @@ USUAL_RATES = {"sgd": 0.1, "adam": 0.001, "rprop": 0.01, "lbfgs": 1.0}
 class Solver(NamedTuple):
     """A solver and its settings.
 
-    `name` is "sgd", "adam", "rprop" or "lbfgs"; or "gradient" or "evaluate", which move nothing.
+    `name` is "sgd", "adam", "rprop" or "lbfgs"; or "gradient", "signals" or "evaluate", which
+    move nothing.
     """
 
     name: str

@@ -1,6 +1,8 @@
 """Runs an objective and a solver on the engine, an epoch at a time."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from operator import attrgetter, is_
 from time import perf_counter
 from types import TracebackType
@@ -203,14 +205,16 @@ class Trainer:
     def set_learning_rate(self, rate: float) -> None:
         self.workspace.set_learning_rate(rate)
 
-    def lend(self) -> "Embedding":
-        """Give the workspace to compiled callers, until the result is closed."""
-        return self._kernels.Embedding(self.workspace)
-
-    def take_back(self, moved: bool) -> None:
-        self._unpublished = moved
-        if moved:
-            self.layers.dtype = self.dtype
+    @contextmanager
+    def lent(self) -> Iterator["Embedding"]:
+        """The workspace, for compiled callers."""
+        steps, embedding = self.workspace.steps, self._kernels.Embedding(self.workspace)
+        try:
+            yield embedding
+        finally:
+            embedding.close()
+            if self.workspace.steps != steps:
+                self._unpublished, self.layers.dtype = True, self.dtype
 
     def run(self) -> float:
         """One epoch, cut short only by `deadline`. Returns its loss, which may not be finite."""

@@ -35,10 +35,10 @@ def test_the_time_is_near_that_of_the_best_thread_count(most, cost, best):
 def test_starved_threads_give_way_at_once(monkeypatch):
     pacer, clock = Pacer(8, 1e6), []
     monkeypatch.setattr(pacing, "process_time", lambda: pacer._started + sum(clock))
-    for _ in range(6):
+    for _ in range(4):
         clock.append(0.001 * pacer.threads)
         pacer.record(256, clock[-1])
-    assert pacer.threads == 1
+    assert clock == [0.008, 0.008, 0.001, 0.001]
 
 
 def test_threads_come_back_when_the_cores_do():

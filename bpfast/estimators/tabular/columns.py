@@ -81,6 +81,9 @@ class Column:
             raise ValueError(f"Complex data not supported, in column {name!r}.")
         self.name, self._values, self.declared = name, values, declared
 
+    def take(self, rows: Array) -> "Column":
+        return Column(self.name, self._values[rows], self.declared)
+
     @cached_property
     def _distinct(self) -> tuple[list[Any], Array]:
         """The different values, with None for a gap, and each row's place among them."""
@@ -99,7 +102,7 @@ class Column:
         return [None if _is_gap(value) else value for value in distinct], places
 
     def guess_kind(self) -> tuple[str, list[str]]:
-        """ "number", "time" or "category", and the words that stand for gaps among numbers."""
+        """The kind ("number", "time" or "category"), and the words that mark gaps among numbers."""
         if self.declared:
             return "category", []
         if self._values.dtype.kind in "biufmM":

@@ -272,16 +272,14 @@ def _merge_if_few(
 
     Holding out a copy would validate on a training row, and holding out all would lose the row.
     """
-    groups = np.unique(truth[rows[: 100 * _FEW_ROWS]], axis=0, return_inverse=True)[1]
-    if groups.max() >= _FEW_ROWS:
-        return rows, weights
-    groups = np.unique(truth[rows], axis=0, return_inverse=True)[1].ravel()
-    for column in columns:
-        levels, places = column.levels()
-        ranks = np.unique(levels, return_inverse=True)[1][places[rows]]
-        groups = np.unique(groups * len(levels) + ranks, return_inverse=True)[1]
-        if groups.max() >= _FEW_ROWS - 1:
-            return rows, weights
+    for some in (rows[: 20 * _FEW_ROWS], rows):  # the first look settles it for most tables
+        groups = np.unique(truth[some], axis=0, return_inverse=True)[1].ravel()
+        for column in columns:
+            levels, places = column.take(some).levels()
+            ranks = np.unique(levels, return_inverse=True)[1][places]
+            groups = np.unique(groups * len(levels) + ranks, return_inverse=True)[1]
+            if groups.max() + 1 >= _FEW_ROWS:
+                return rows, weights
     kept, merged = rows[np.unique(groups, return_index=True)[1]], np.zeros_like(weights)
     merged[kept] = np.bincount(groups, weights[rows])
     return kept, merged
