@@ -34,6 +34,14 @@ def is_sparse(values: object) -> bool:
     return sparse is not None and bool(sparse.issparse(values))
 
 
+def is_missing(value: Any) -> bool:
+    """Whether one object is None, NaN, NaT or pandas' NA."""
+    try:
+        return value is None or bool(value != value)
+    except TypeError:  # NA has no truth value
+        return True
+
+
 def as_numbers(values: Any, name: str) -> Array:
     """`values` as an aligned array of a dtype that the kernels read."""
     if type(values) is np.ndarray and values.dtype in READABLE_DTYPES and values.flags.aligned:

@@ -13,7 +13,7 @@ parser.add_argument("target", help="the column to predict")
 parser.add_argument("--regress", action="store_true", help="the target is a quantity, not a class")
 options = parser.parse_args()
 
-table = pd.read_csv(options.file)
+table = pd.read_csv(options.file, sep=None, engine="python", skipinitialspace=True)
 if options.target not in table:
     parser.error(f"there is no column {options.target!r} among {list(table)}")
 table = table.dropna(subset=options.target)

@@ -10,7 +10,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import type_of_target, unique_labels
 
 from bpfast import parameters as rules
-from bpfast.arrays import Array, as_source, as_table, is_sparse
+from bpfast.arrays import Array, as_source, as_table, is_missing, is_sparse
 from bpfast.engine import source as sources
 
 CLASS_WEIGHT = (
@@ -53,15 +53,8 @@ def _refuse_missing(y: Any, name: str) -> None:
     if getattr(getattr(y, "dtype", None), "kind", "O") not in "OT":
         return
     for label in np.asarray(y, dtype=object).flat:
-        if label is None or not _equals_itself(label):
+        if is_missing(label):
             raise ValueError(f"Input {name} contains NaN or another missing label: {label!r}.")
-
-
-def _equals_itself(label: Any) -> bool:
-    try:
-        return bool(label == label)
-    except TypeError:  # pandas' NA has no truth value
-        return False
 
 
 def find_classes(y: Any) -> Array:

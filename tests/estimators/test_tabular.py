@@ -117,6 +117,27 @@ def test_a_word_among_many_numbers_is_a_gap():
     assert_same_model(TabularRegressor(**QUICK).fit(words, y), TabularRegressor(**QUICK).fit(X, y))
 
 
+@pytest.mark.parametrize(
+    "spelling",
+    ["{},000.5", "1.000,{}", "{},5", "01/02/19{:02}", "1 Feb 19{:02}", "19{:02}/02/01 10:30"],
+)
+def test_a_local_spelling_is_never_silently_ignored(spelling):
+    X, y = pd.DataFrame({"odd": [spelling.format(n) for n in range(1, 61)]}), np.arange(60)
+    with pytest.raises(ValueError, match="'odd' of X holds numbers or dates in a local spelling"):
+        TabularRegressor(**QUICK).fit(X, y)
+    assert TabularRegressor(categorical_features=["odd"], **QUICK).fit(X, y).predict(X).shape == (
+        60,
+    )
+
+
+def test_spaces_and_unicode_forms_do_not_make_new_levels():
+    model = TabularClassifier(**QUICK).fit([["café"], ["tea"]] * 30, [0, 1] * 30)
+    np.testing.assert_array_equal(
+        model.predict_proba([[" cafe\u0301"], ["ｔｅａ "]]),
+        model.predict_proba([["café"], ["tea"]]),
+    )
+
+
 def test_an_exact_value_that_behaves_unlike_its_neighbours_is_learnt(random):
     amounts = random.randint(200, size=(8000, 1))
     model = TabularClassifier(**QUICK).fit(amounts, np.isin(amounts[:, 0], [57, 131]))

@@ -3,6 +3,7 @@
 import datetime
 import math
 import re
+import unicodedata
 from collections.abc import Hashable, Iterator, Sequence
 from decimal import Decimal
 from functools import cached_property
@@ -12,32 +13,37 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from bpfast.arrays import Array, is_sparse
+from bpfast.arrays import Array, is_missing, is_sparse
 
 # A number as text. Leading zeros mark a code, such as a postcode.
 _NUMERAL = re.compile(
     r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[+-]?\d+)?|[+-]?inf(inity)?", re.I | re.A
 )
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?", re.A)
+# Read as text, these would all be rare levels, and their column would silently count for nothing.
+_AMBIGUOUS = re.compile(
+    r"[+-]?\d[\d.]*(,\d{3})*,\d+(\.\d+)?"  # 1,000.5 or 1.000,5
+    r"|(\d\d?[-/. ](\d\d?|[a-z]{3,9})[-/. ]\d{4}|\d{4}[/.]\d\d?[/.]\d\d?|[a-z]{3,9} \d\d?, \d{4})"
+    r"( \d\d?:\d\d.*)?",  # 01/02/2024, 1 Feb 2024, 2024/02/01 or Feb 1, 2024
+    re.I | re.A,
+)
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 # Whole numbers written as text are codes, unless there are more different ones than this.
 _MOST_CODES = 32
-# Among many numbers, up to this many different words ("?", "n/a") are taken to mark gaps.
+# Among many numbers, this many different words ("?", "n/a"), or a tenth, are taken to mark gaps.
 _MOST_GAP_WORDS = 3
 
 
-def _is_gap(value: Any) -> bool:
+def _tidied(value: Any) -> Any:
+    """None for a gap, and text in one spelling."""
     if isinstance(value, str):
-        return not value.strip()
-    try:
-        return value is None or bool(value != value)
-    except TypeError:  # pandas' NA has no truth value
-        return True
+        return unicodedata.normalize("NFKC", value).strip() or None
+    return None if is_missing(value) else value
 
 
 def _as_number(value: Any) -> float | None:
     if isinstance(value, str):
-        return float(value) if _NUMERAL.fullmatch(value.strip()) else None
+        return float(value) if _NUMERAL.fullmatch(value) else None
     if isinstance(value, datetime.timedelta | np.timedelta64):
         return float(np.timedelta64(value) / np.timedelta64(1, "s"))
     if isinstance(value, datetime.time):
@@ -99,7 +105,7 @@ class Column:
                 keys = [key if isinstance(key, Hashable) else repr(key) for key in keys]
                 places = np.array([numbering.setdefault(key, len(numbering)) for key in keys])
             distinct = list(numbering)
-        return [None if _is_gap(value) else value for value in distinct], places
+        return list(map(_tidied, distinct)), places
 
     def guess_kind(self) -> tuple[str, list[str]]:
         """The kind ("number", "time" or "category"), and the words that mark gaps among numbers."""
@@ -114,8 +120,15 @@ class Column:
         words = [
             str(value) for value, number in zip(present, numbers, strict=True) if number is None
         ]
-        if len(present) - len(words) > _MOST_CODES:
-            return ("number", words) if len(words) <= _MOST_GAP_WORDS else ("category", [])
+        unclear = list(filter(_AMBIGUOUS.fullmatch, words))
+        readable, spare = len(present) - len(words), max(_MOST_GAP_WORDS, len(present) // 10)
+        if readable + len(unclear) > _MOST_CODES and len(words) - len(unclear) <= spare:
+            if unclear:
+                raise ValueError(
+                    f"Column {self.name!r} of X holds numbers or dates in a local spelling, such "
+                    f"as {unclear[0]!r}. Convert it first, or list it in categorical_features."
+                )
+            return "number", words
         codes = any(isinstance(v, str) for v in present) and not any(n and n % 1 for n in numbers)
         return "category" if words or codes else "number", []
 
