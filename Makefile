@@ -35,10 +35,9 @@ $(VENV)/.built: pyproject.toml $(SOURCES) | $(RUN)
 	$(INSTALL) --editable .
 	touch $@
 
-# An extra's libraries, without compiling again.
-$(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml $(VENV)/.built
-	$(INSTALL) "bpfast[$*]"
-	touch $@
+$(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml $(SOURCES) | $(RUN)
+	$(INSTALL) --editable ".[$*]"
+	touch $@ $(VENV)/.built
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info bpfast/engine/*.so

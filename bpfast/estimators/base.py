@@ -43,6 +43,12 @@ class Estimator(records.Record, CallbackSupportMixin, BaseEstimator):
             name for name in (*self._rules, *self._essential * fitted) if name not in vars(self)
         ]
 
+    def _check_whole(self) -> None:
+        if any(
+            name in vars(self) and not len(vars(self)[name]) for name in ("classes_", "networks_")
+        ):
+            raise ValueError("The model has no classes, or no networks.")
+
     def _keep(self, parameters: dict[str, Any]) -> None:
         """Store a constructor's `locals()`."""
         self.__dict__.update((name, value) for name, value in parameters.items() if name != "self")

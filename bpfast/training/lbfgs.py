@@ -1,8 +1,8 @@
 """SciPy's L-BFGS on the engine's whole-set gradient."""
 
 import math
+import threading
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,30 @@ from bpfast.training.flat import flatten, unflatten
 from bpfast.training.trainer import DivergenceError, Trains
 
 
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+class _OneBlasThread:
+    """BLAS's idle threads spin, and would take the cores from the gradient.
+
+    The limit is the whole process's, so of several fits at once, only the last to end lifts it.
+    """
+
+    def __init__(self) -> None:
+        self._blas = ThreadpoolController().select(user_api="blas")
+        self._lock, self._fits = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._fits:
+                self._limit = self._blas.limit(limits=1)
+            self._fits += 1
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._fits -= 1
+            if not self._fits:
+                self._limit.restore_original_limits()
+
+
+_one_blas_thread = _OneBlasThread()
 
 
 def minimize(
@@ -63,8 +84,7 @@ def minimize(
         "gtol": solver.gradient_tolerance,
         "ftol": solver.loss_tolerance,
     }
-    # BLAS's idle threads spin, and would take the cores from the gradient.
-    with _blas().limit(limits=1):
+    with _one_blas_thread:
         result = scipy.optimize.minimize(
             evaluate,
             start.astype(np.float64),

@@ -59,6 +59,11 @@ class TrainingState(Record):
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | self._solver_state()
 
+    def _check_whole(self) -> None:
+        for order in (self.order, self.split and np.concatenate(self.split)):
+            if order is not None and not np.array_equal(np.sort(order), np.arange(len(order))):
+                raise ValueError("The row order is not an order of the rows.")
+
     def _solver_state(self) -> dict[str, Any]:
         workspace = self._workspace
         if workspace is None:

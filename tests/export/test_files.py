@@ -162,6 +162,11 @@ def fields(members, *names):
     return found
 
 
+def misnumber_a_row(members):
+    name = f"{fields(members, 'network_', 'state')['split']['tuple'][0]['array']}.npy"
+    members[name] = members[name][:-1] + b"\xf2"
+
+
 def misplace_the_random_state(members):
     state = dict(fields(members, "network_", "state")["random"]["random"]["dict"])["state"]["dict"]
     state[1][1] = -(10**6)
@@ -179,6 +184,8 @@ def misplace_the_random_state(members):
             lambda m: m.update({"0.npy": npy(np.array([print]), allow_pickle=True)}),
             "corrupt.*does not match",
         ),
+        (lambda m: fields(m, "network_", "state")["split"]["tuple"].pop(), "corrupt.*split"),
+        (misnumber_a_row, "corrupt.*row order"),
         (claim_a_terabyte, "corrupt.*does not match"),
         (misplace_the_random_state, "corrupt.*random state"),
         (lambda m: m["manifest.json"]["model"].update(record=["os.system", {}]), "corrupt"),
