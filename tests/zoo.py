@@ -12,7 +12,7 @@ FRAME = pd.DataFrame(
     {
         "size": np.where(X[:, 1] > 0.1, X[:, 0], np.nan),
         "shade": TEXT[::-1],
-        "day": np.datetime64("2024-01-01") + np.arange(60),
+        "day": np.datetime64("2024-01-01") + np.arange(60).astype("m8[D]"),
     }
 )
 SMALL = {"hidden_layer_sizes": (5,), "random_state": 0}
