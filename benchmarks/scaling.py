@@ -104,7 +104,7 @@ def on_workers(workers: int, model: Any, X: np.ndarray, y: np.ndarray) -> tuple[
         n_workers=workers,
         threads_per_worker=1,
         host="127.0.0.1",
-        dashboard_address=None,
+        dashboard_address="127.0.0.1:0",
         silence_logs=60,
     ) as client:
         client.run(lambda: import_module("bpfast.distributed").__name__)

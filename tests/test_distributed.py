@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 from samples import KINDS, assert_same_model, make, mlp
+from sklearn.callback import FitCallback
 from sklearn.model_selection import GridSearchCV
 
 import bpfast
@@ -23,7 +24,7 @@ def client():
         "n_workers": 2,
         "threads_per_worker": 1,
         "host": "127.0.0.1",
-        "dashboard_address": None,
+        "dashboard_address": "127.0.0.1:0",
     }
     with LocalCluster(silence_logs=60, **options) as cluster, Client(cluster) as client:
         yield client
@@ -106,7 +107,7 @@ def test_early_stopping_scores_rows_held_out_of_each_chunk(client, kind, scoring
     assert model.t_ == 3 * 160
 
 
-class KillAWorker:
+class KillAWorker(FitCallback):
     def __init__(self, client):
         self.client, self.calls = client, 0
 

@@ -51,7 +51,7 @@ def fit(estimator: _Model, X: Any, y: Any = None, sample_weight: Any = None) -> 
     >>> import bpfast, dask.array as da
     >>> from distributed import Client
     >>> X = da.linspace(-1, 1, 100, chunks=50)[:, None]
-    >>> with Client(processes=False, dashboard_address=None):
+    >>> with Client(processes=False, dashboard_address="127.0.0.1:0"):
     ...     model = bpfast.distributed.fit(bpfast.MLPClassifier(solver="lbfgs"), X, X[:, 0] > 0)
     >>> model.predict([[0.5]])
     array([ True])

@@ -1,12 +1,14 @@
 """What the MLP estimators have beyond scikit-learn's."""
 
+import inspect
+
 import numpy as np
 import pandas as pd
 import pytest
 import twin
 from samples import KINDS, assert_same_model, make, mlp, weights_of
 from sklearn import metrics
-from sklearn.callback import ProgressBar, ScoringMonitor
+from sklearn.callback import FitCallback, ProgressBar, ScoringMonitor
 from sklearn.utils.class_weight import compute_sample_weight
 
 import bpfast
@@ -109,7 +111,7 @@ def test_network_shares_the_estimators_arrays():
     assert model.network_.input_gradient(X, 2).shape == X.shape
 
 
-class StopAfter:
+class StopAfter(FitCallback):
     def __init__(self, iterations):
         self.left, self.events, self.copies = iterations, [], []
 
@@ -155,9 +157,11 @@ def test_a_callback_stops_the_other_estimators(model):
 
 def test_scikit_learns_callbacks_work(capsys):
     X, y = make()
-    monitor = ScoringMonitor(scoring="accuracy")
+    # scikit-learn 1.10 renamed the monitor's argument and its log.
+    older = "scoring" in inspect.signature(ScoringMonitor).parameters
+    monitor = ScoringMonitor(**{"scoring" if older else "scoring_train": "accuracy"})
     model = mlp(bpfast).set_callbacks(ProgressBar(), monitor).fit(X, y)
-    scores = [entry["accuracy"] for entry in monitor.get_logs().data]
+    scores = [entry["accuracy"] for entry in getattr(monitor.get_logs(), "data" if older else "train_scores")]
     assert len(scores) == 11
     assert model.score(X, y) in scores
     assert "100%" in capsys.readouterr().out
