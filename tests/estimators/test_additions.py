@@ -161,7 +161,10 @@ def test_scikit_learns_callbacks_work(capsys):
     older = "scoring" in inspect.signature(ScoringMonitor).parameters
     monitor = ScoringMonitor(**{"scoring" if older else "scoring_train": "accuracy"})
     model = mlp(bpfast).set_callbacks(ProgressBar(), monitor).fit(X, y)
-    scores = [entry["accuracy"] for entry in getattr(monitor.get_logs(), "data" if older else "train_scores")]
+    scores = [
+        entry["accuracy"]
+        for entry in getattr(monitor.get_logs(), "data" if older else "train_scores")
+    ]
     assert len(scores) == 11
     assert model.score(X, y) in scores
     assert "100%" in capsys.readouterr().out
