@@ -12,6 +12,8 @@ demo: build
 test: $(VENV)/.dev
 	$(RUN) -m pytest -q
 
+# cython-lint looks for pycodestyle on the path.
+lint: export PATH := $(abspath $(VENV))/bin:$(PATH)
 lint: $(VENV)/.dev
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
