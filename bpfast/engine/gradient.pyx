@@ -55,7 +55,7 @@ cdef inline Strip take_left(const Parameter* p, Span rows, Span units,
     if s.paired:
         pair_rows(s.a, s.a_step, s.depth, count, scratch.pairs, stride)
         s.a, s.a_step, s.depth = scratch.pairs, stride, (s.depth + 1) // 2
-    if s.depth >= FEW_ROWS and has_zeros_to_skip(x, rows, units, 1, TILE_ROWS, p.values.width):
+    if s.depth >= FEW_ROWS and has_zeros_to_skip(s.a, s.a_step, s.depth, count, p.values.width):
         mark_columns(s.a, s.a_step, s.depth, count, scratch.live)
         s.live = scratch.live
     return s

@@ -11,10 +11,13 @@ cdef enum:
     TILE_VECTORS = REGISTERS // 8
     # Vectors across a tile of one row: enough sums in flight to hide an fma's latency.
     ROW_VECTORS = 8
+    PANEL = ROW_VECTORS * LANES
     # Below this many rows, copying weights to a better layout costs more than it saves.
     FEW_ROWS = 4
     # Rows of a panel that are updated at once, while their gradient is in the first cache.
     CHUNK = 12
+    # Skipping zeros takes a band of chunks instead, to reuse what it brings to that cache.
+    BAND = 20 * CHUNK
 
 cdef bint poisons = False
 

@@ -1,6 +1,8 @@
 # What is done to a product's operands before the tile meets them: a note of where A is not zero,
 # and, in bfloat16, rounding into pairs.
 
+from libc.stdint cimport uint64_t
+
 from bpfast.engine.simd cimport (
     LANES,
     PAIRS,
@@ -15,17 +17,19 @@ from bpfast.engine.simd cimport (
     splat,
     store,
     vec,
-    word,
+    zip_high,
+    zip_low,
 )
 
 cdef enum:
     # Rows of B in a block. With as many columns of A, it has to fit the second cache.
     DEPTH = 512
-    # Skipping zeros has a price, which is paid back if a tile keeps at most this many terms of
-    # every 16, and a term is at least so many vectors wide.
-    MOST_LIVE = 12
-    LEAST_SKIPPED_VECTORS = 4
-    LEAST_SKIPPED_DEPTH = 48
+    # Skipping zeros has a price, which is paid back if at most this share of the terms is left,
+    # in a product at least so wide and so deep.
+    MOST_LIVE_PERCENT = 66
+    SAMPLED_VECTORS = 16
+    LEAST_SKIPPED_VECTORS = 3
+    LEAST_SKIPPED_DEPTH = 24
     # Rounding into pairs is paid back by a product of at least this size each way.
     LEAST_PAIRED = 32
 
@@ -37,18 +41,18 @@ cdef struct Scratch:
     real* panel              # a packed panel of B; between products, a row's or a chunk's values
     real* descents
     real* pairs              # a block of A in bfloat16
-    word* live               # a bit for each element of a block of A
+    uint64_t* live           # a bit for each element of a block of A
 
 
 cdef Scratch take_scratch(Arena* arena, Py_ssize_t rows, Py_ssize_t widest) noexcept nogil:
     # For products of up to `rows` rows, on layers of up to `widest` units.
-    cdef Py_ssize_t depth = min(DEPTH, round_up(widest, WORD_BITS))
+    cdef Py_ssize_t depth = min(DEPTH, round_up(widest, MARKS))
     cdef Scratch scratch
-    rows = round_up(rows, WORD_BITS)
-    scratch.panel = take_reals(arena, max(depth, rows) * TILE_VECTORS * LANES)
-    scratch.descents = take_reals(arena, CHUNK * ROW_VECTORS * LANES)
+    rows = round_up(rows, MARKS)
+    scratch.panel = take_reals(arena, max(depth, rows) * PANEL)
+    scratch.descents = take_reals(arena, min(depth, BAND) * PANEL)
     scratch.pairs = take_reals(arena, PAIRS * rows * (depth // 2 + LANES))
-    scratch.live = <word*>take(arena, rows * depth // WORD_BITS, sizeof(word))
+    scratch.live = <uint64_t*>take(arena, rows * depth // MARKS, sizeof(uint64_t))
     return scratch
 
 
@@ -56,54 +60,65 @@ cdef inline bint is_paired(Py_ssize_t rows, Py_ssize_t depth, Py_ssize_t columns
     return PAIRS and min(rows, depth, columns) >= LEAST_PAIRED
 
 
-cdef bint has_zeros_to_skip(const Rows* x, Span rows, Span columns, int down, int across,
+cdef bint has_zeros_to_skip(const real* a, Py_ssize_t stride, Py_ssize_t rows, Py_ssize_t columns,
                             Py_ssize_t other_width) noexcept nogil:
-    # Guesses from a few rows whether enough boxes of `down` by `across` values are all zero.
-    # A wrong guess costs time and changes no result.
-    cdef Py_ssize_t row, column, boxes = 0, live = 0, end = min(rows.begin + TILE_ROWS, rows.end)
-    cdef word lanes, spread
-    cdef int shift
-    if not skips_zeros or other_width <= (LEAST_SKIPPED_VECTORS - 1) * LANES:
+    # Guesses from a sample. A wrong guess costs time and changes no result.
+    cdef Py_ssize_t vectors = padded(other_width) // LANES, row, column = 0, seen = 0, live = 0
+    if not skips_zeros or vectors < LEAST_SKIPPED_VECTORS:
         return False
-    across = min(across, LANES)
-    for column from columns.begin <= column < columns.end by 3 * LANES:
-        spread = 0
-        for row in range(rows.begin, end):
-            lanes = nonzero_lanes(load(row_of(x, row) + column))
-            for shift in range(across):
-                spread |= lanes >> shift
-            if down == 1 or row == end - 1:
-                live += count_bits(spread & ((1 << (LANES - across + 1)) - 1))
-                boxes += min(LANES - across + 1, columns.end - column)
-                spread = 0
-    return 16 * live <= MOST_LIVE * boxes
+    for row in range(SAMPLED_VECTORS):
+        live += count_bits(nonzero_lanes(load(a + row * rows // SAMPLED_VECTORS * stride + column)))
+        seen += lanes_left(columns, column)
+        column += (columns // (SAMPLED_VECTORS * LANES) + 1) * LANES
+        column = column if column < columns else 0
+    # A tile of one row takes as long over a few vectors as over all that it can hold.
+    return 100 * live * round_up(vectors, ROW_VECTORS) <= MOST_LIVE_PERCENT * seen * vectors
+
+
+cdef inline uint64_t marks_of(const real* a, Py_ssize_t count) noexcept nogil:
+    cdef uint64_t marks = 0
+    cdef Py_ssize_t column
+    for column from 0 <= column < count by LANES:
+        marks |= <uint64_t>nonzero_lanes(load(a + column)) << column
+    # An infinity leaves NaN in the padding, whose marks would point past the end of B.
+    return marks & (~<uint64_t>0 >> (MARKS - count))
 
 
 cdef void mark_rows(const real* a, Py_ssize_t stride, Py_ssize_t rows, Py_ssize_t depth,
-                    word* live) noexcept nogil:
-    # Bit k of live[w, r] says that a[r, w * WORD_BITS + k] is not zero.
-    cdef Py_ssize_t row, k, column, end
-    cdef word marks
+                    uint64_t* live) noexcept nogil:
+    # Bit k of live[w, r] says that a[r, w * MARKS + k] is not zero.
+    cdef Py_ssize_t row, w, whole = depth // MARKS
     for row in range(rows):
-        for k from 0 <= k < depth by WORD_BITS:
-            marks, end = 0, min(WORD_BITS, depth - k)
-            for column from 0 <= column < end by LANES:
-                marks |= nonzero_lanes(load(a + row * stride + k + column)) << column
-            # An infinity leaves NaN in the padding, whose marks would point past the end of B.
-            live[k // WORD_BITS * rows + row] = marks & (~<word>0 >> (WORD_BITS - end))
+        for w in range(whole):
+            live[w * rows + row] = marks_of(a + row * stride + w * MARKS, MARKS)
+        if depth % MARKS:
+            live[whole * rows + row] = marks_of(a + row * stride + whole * MARKS, depth % MARKS)
+
+
+cdef inline vec marks_down(const real* a, Py_ssize_t stride, Py_ssize_t first,
+                           Py_ssize_t depth) noexcept nogil:
+    cdef vec marks = splat(0)
+    cdef Py_ssize_t row
+    for row in range(min(first + WORD_BITS, depth) - 1, first - 1, -1):
+        marks = push_nonzero(marks, load(a + row * stride))
+    return marks
 
 
 cdef void mark_columns(const real* a, Py_ssize_t stride, Py_ssize_t depth, Py_ssize_t columns,
-                       word* live) noexcept nogil:
-    # Bit k of live[w, c] says that a[w * WORD_BITS + k, c] is not zero. Its rows are padded.
-    cdef Py_ssize_t row, k, column
-    cdef vec marks
-    for k from 0 <= k < depth by WORD_BITS:
+                       uint64_t* live) noexcept nogil:
+    # Bit k of live[w, c] says that a[w * MARKS + k, c] is not zero. Its rows are padded.
+    cdef Py_ssize_t k, column
+    cdef vec low, high
+    for k from 0 <= k < depth by MARKS:
         for column from 0 <= column < columns by LANES:
-            marks = splat(0)
-            for row in range(min(k + WORD_BITS, depth) - 1, k - 1, -1):
-                marks = push_nonzero(marks, load(a + row * stride + column))
-            store(<real*>live + k // WORD_BITS * padded(columns) + column, marks)
+            low = marks_down(a + column, stride, k, depth)
+            if WORD_BITS == MARKS:
+                store(<real*>live, low)
+            else:
+                high = marks_down(a + column, stride, k + WORD_BITS, depth)
+                store(<real*>live, zip_low(low, high))
+                store(<real*>live + LANES, zip_high(low, high))
+            live += LANES
 
 
 cdef void pair_rows(const real* x, Py_ssize_t stride, Py_ssize_t rows, Py_ssize_t width,

@@ -66,8 +66,7 @@ cdef void lay_out_prediction(Prediction* p, Arena* arena, int threads) noexcept 
             turns[number].memory = <char*>take(arena, turns[number].used, 1)
         for number in range(p.depth + 1):
             layer = p.model[number]
-            layer.weights.panel = LANES * (ROW_VECTORS if p.capacity < FEW_ROWS or (
-                number == 1 and p.x.form == SPARSE) else TILE_VECTORS)
+            layer.weights.panel = PANEL
             if thread == 0 and number > 0:
                 prepare_layer(&layer, arena, number > 1 or p.x.form != SPARSE)
             elif thread > 0 and not counting:

@@ -121,8 +121,8 @@ cdef inline void take_a(Strip* s, const Product* p, Span rows, Span terms,
         stride = padded((s.depth + 1) // 2) | LANES
         pair_columns(s.a, s.a_row, height, s.depth, scratch.pairs, stride)
         s.a, s.a_row, s.depth = scratch.pairs, stride, (s.depth + 1) // 2
-    if s.depth >= LEAST_SKIPPED_DEPTH and has_zeros_to_skip(a, rows, terms, TILE_ROWS,
-                                                            1 + s.paired, p.c.width):
+    if (s.depth >= LEAST_SKIPPED_DEPTH and (a.height >= FEW_ROWS or not p.b.plain)
+            and has_zeros_to_skip(s.a, s.a_row, height, s.depth, p.c.width)):
         mark_rows(s.a, s.a_row, height, s.depth, scratch.live)
         s.live, s.live_stride = scratch.live, height
 
@@ -156,7 +156,7 @@ cdef void multiply(const Product* p, Patch patch, const Scratch* scratch) noexce
         return
 
     cdef bint packs = p.transposed or (p.b.plain and not few_rows and not sparse)
-    cdef Py_ssize_t panel = column_unit(p), depth = p.a.width if sparse else DEPTH
+    cdef Py_ssize_t panel, depth = p.a.width if sparse else DEPTH
     cdef Py_ssize_t k, column, corner
     cdef Span terms, columns
     cdef Strip s
@@ -164,9 +164,10 @@ cdef void multiply(const Product* p, Patch patch, const Scratch* scratch) noexce
     for k from 0 <= k < p.a.width by depth:
         terms = Span(k, min(k + depth, p.a.width))
         take_a(&s, p, patch.rows, terms, scratch)
+        panel = TILE_VECTORS * LANES if packs and s.live == NULL else PANEL
         s.finish = p.finish if terms.end == p.a.width else STORE
         for column from patch.columns.begin <= column < patch.columns.end by panel:
-            columns = Span(column, min(column + panel, p.c.width))
+            columns = Span(column, min(column + panel, patch.columns.end))
             take_b(&s, p, Patch(terms, columns), packs, scratch)
             corner = patch.rows.begin * s.c_stride + column
             s.c, s.gate = p.c.data + corner, p.gate + corner if p.finish == GATE else NULL

@@ -199,7 +199,7 @@ PRIMITIVE vec push_nonzero(vec marks, vec v) {
     return (vec)(((words)marks << 1) - (words)((bits)v != 0));
 }
 #define count_bits __builtin_popcountll
-#define lowest_bit __builtin_ctzll
+#define lowest_bit(marks) ((size_t)(unsigned)__builtin_ctzll(marks))
 
 /* With BPFAST_PAIRS, a float32 lane can hold two bfloat16 values, the first in its low half.
  * pair_down takes them from the same lane of a and b; pair_across from neighbouring lanes.

@@ -52,7 +52,7 @@ cdef extern from "simd.h" nogil:
     word nonzero_lanes(vec v)
     vec push_nonzero(vec marks, vec v)
     int count_bits(word marks)
-    int lowest_bit(word marks)
+    Py_ssize_t lowest_bit(uint64_t marks)
 
     vec pair_down(vec a, vec b)
     vec pair_across(vec a, vec b)

@@ -1,9 +1,10 @@
 # The one register tile, on which every product runs.
 
+from libc.stdint cimport uint64_t
+
 from bpfast.engine.simd cimport (
     LANES,
     PAIRS,
-    WORD_BITS,
     fma,
     load,
     load_first,
@@ -13,11 +14,12 @@ from bpfast.engine.simd cimport (
     splat,
     store,
     vec,
-    word,
 )
 
 cdef enum:
     TILE_ROWS = 6
+    # Bits in a word of `live`.
+    MARKS = 64
     # What a tile does to its sums while they are still in registers.
     STORE = 0
     RECTIFY = 1
@@ -44,7 +46,7 @@ cdef struct Strip:
     Py_ssize_t a_step
     const Span* extents      # or A is sparse, as in Rows
     const int* index
-    const word* live         # or, where set, a bit for each element of A that is not zero
+    const uint64_t* live     # or, where set, a bit for each element of A that is not zero
     Py_ssize_t live_stride
     bint paired              # each element of A and B is two terms in bfloat16
     Py_ssize_t depth
@@ -87,7 +89,7 @@ cdef inline void add_term(vec* sums, const real* a, Py_ssize_t a_row, const real
     cdef vec scalar
     cdef int r, v, at
     for v in range(shape.vectors):
-        if shape.rows == 1 and v == shape.vectors - 1:
+        if shape.rows == 1 and shape.walk != LIVE_TERMS and v == shape.vectors - 1:
             b[v] = load_first(b_row + v * LANES, tail)
         else:
             b[v] = load(b_row + v * LANES)
@@ -105,11 +107,11 @@ cdef inline void tile(const Strip* s, Py_ssize_t row, Shape shape) noexcept nogi
     # `start` hold whole vectors. So does B, except in a tile of one row, which masks its end.
     cdef vec[TILE_ROWS * 4] sums
     cdef int r, v, tail = <int>s.width - (shape.vectors - 1) * LANES
-    cdef Py_ssize_t k, term, a_row = s.a_row, a_step = s.a_step, b_stride = s.b_stride
+    cdef Py_ssize_t k, a_row = s.a_row, a_step = s.a_step, b_stride = s.b_stride
     cdef const real* a = s.a + row * a_row
     cdef const real* b = s.b
     cdef const real* start = s.start + row * s.start_stride
-    cdef word live
+    cdef uint64_t live
     for r in range(shape.rows):
         for v in range(shape.vectors):
             sums[r * shape.vectors + v] = load(start + v * LANES)
@@ -122,17 +124,11 @@ cdef inline void tile(const Strip* s, Py_ssize_t row, Shape shape) noexcept nogi
         for k in range(s.extents[row].begin, s.extents[row].end):
             add_term(sums, s.a + k, 0, b + s.index[k] * b_stride, tail, shape)
     else:
-        for k in range((s.depth + WORD_BITS - 1) // WORD_BITS):
-            live = 0
-            for r in range(shape.rows):
-                live |= s.live[k * s.live_stride + row + r]
-            while live:
-                term = lowest_bit(live)
-                live &= live - 1
-                add_term(sums, a + term * a_step, a_row, b + term * b_stride, tail, shape)
-            if (k + 1) * WORD_BITS < s.depth:
-                a += WORD_BITS * a_step
-                b += WORD_BITS * b_stride
+        live = s.live[row]
+        while live:
+            k = lowest_bit(live)
+            live &= live - 1
+            add_term(sums, a + k * a_step, 0, b + k * b_stride, tail, shape)
 
     if s.finish == RECTIFY:
         store_tile(s, row, sums, shape, RECTIFY)
@@ -150,9 +146,10 @@ cdef inline void tiles(const Strip* s, Span* left, int rows, Shape shape) noexce
         left.begin += rows
 
 
-cdef inline void cover_with(const Strip* s, Span rows, Shape shape) noexcept nogil:
-    if shape.vectors <= TILE_VECTORS and s.width == shape.vectors * LANES:
-        if shape.vectors == 1 and shape.walk == EVERY_TERM:
+cdef inline void cover_with(const Strip* s, Span rows, Shape shape, int vectors) noexcept nogil:
+    shape.vectors = vectors
+    if shape.walk == EVERY_TERM and vectors <= TILE_VECTORS and s.width == vectors * LANES:
+        if vectors == 1:
             tiles(s, &rows, 2 * TILE_ROWS, shape)
         tiles(s, &rows, TILE_ROWS, shape)
         tiles(s, &rows, 4, shape)
@@ -160,35 +157,77 @@ cdef inline void cover_with(const Strip* s, Span rows, Shape shape) noexcept nog
     tiles(s, &rows, 1, shape)
 
 
-cdef inline void cover(const Strip* s, Span rows, int vectors) noexcept nogil:
-    cdef bint paired = PAIRS and vectors <= TILE_VECTORS and s.paired
-    if s.extents != NULL:
-        tiles(s, &rows, 1, Shape(1, vectors, STORED_TERMS, False))
-    elif paired and s.live != NULL:
-        cover_with(s, rows, Shape(0, vectors, LIVE_TERMS, True))
-    elif paired:
-        cover_with(s, rows, Shape(0, vectors, EVERY_TERM, True))
-    elif s.live != NULL:
-        cover_with(s, rows, Shape(0, vectors, LIVE_TERMS, False))
-    else:
-        cover_with(s, rows, Shape(0, vectors, EVERY_TERM, False))
-
-
-cdef void multiply_strip(const Strip* s, Span rows) noexcept nogil:
+cdef inline void cover(const Strip* s, Span rows, int walk, bint paired) noexcept nogil:
     cdef Py_ssize_t vectors = padded(s.width) // LANES
+    cdef Shape shape = Shape(0, 0, walk, paired)
     if vectors == 1:
-        cover(s, rows, 1)
+        cover_with(s, rows, shape, 1)
     elif vectors == 2:
-        cover(s, rows, 2)
+        cover_with(s, rows, shape, 2)
     elif vectors == 3:
-        cover(s, rows, 3)
+        cover_with(s, rows, shape, 3)
     elif vectors == 4:
-        cover(s, rows, 4)
+        cover_with(s, rows, shape, 4)
     elif vectors == 5:
-        cover(s, rows, 5)
+        cover_with(s, rows, shape, 5)
     elif vectors == 6:
-        cover(s, rows, 6)
+        cover_with(s, rows, shape, 6)
     elif vectors == 7:
-        cover(s, rows, 7)
+        cover_with(s, rows, shape, 7)
     else:
-        cover(s, rows, ROW_VECTORS)
+        cover_with(s, rows, shape, ROW_VECTORS)
+
+
+cdef void cover_every_term(const Strip* s, Span rows) noexcept nogil:
+    if PAIRS and s.paired:
+        cover(s, rows, EVERY_TERM, True)
+    else:
+        cover(s, rows, EVERY_TERM, False)
+
+
+cdef void cover_stored_terms(const Strip* s, Span rows) noexcept nogil:
+    cover(s, rows, STORED_TERMS, False)
+
+
+cdef void cover_word(const Strip* s, Span rows) noexcept nogil:
+    if PAIRS and s.paired:
+        cover(s, rows, LIVE_TERMS, True)
+    else:
+        cover(s, rows, LIVE_TERMS, False)
+
+
+cdef inline void cover_live_terms(Strip s, Span rows) noexcept nogil:
+    # A tile of one row loads a vector of B for each fma, which only the first cache keeps up
+    # with. So every row takes the terms of one word of marks before any takes the next.
+    cdef int finish = s.finish
+    s.finish = STORE
+    while s.depth > MARKS:
+        cover_word(&s, rows)
+        s.a, s.b, s.live = s.a + MARKS * s.a_step, s.b + MARKS * s.b_stride, s.live + s.live_stride
+        s.start, s.start_stride, s.depth = s.c, s.c_stride, s.depth - MARKS
+    s.finish = finish
+    cover_word(&s, rows)
+
+
+cdef inline void cover_in_pieces(Strip s, Span rows) noexcept nogil:
+    # Near-equal pieces, each narrow enough for a tile of several rows.
+    cdef Py_ssize_t left = s.width // LANES, pieces = (left + TILE_VECTORS - 1) // TILE_VECTORS
+    while pieces:
+        s.width = (TILE_VECTORS - (left <= pieces * (TILE_VECTORS - 1))) * LANES
+        s.width = min(s.width, left * LANES)
+        cover_every_term(&s, rows)
+        s.b, s.start, s.c = s.b + s.width, s.start + s.width, s.c + s.width
+        if s.finish == GATE:
+            s.gate += s.width
+        left, pieces = left - s.width // LANES, pieces - 1
+
+
+cdef inline void multiply_strip(const Strip* s, Span rows) noexcept nogil:
+    if s.live != NULL:
+        cover_live_terms(s[0], rows)
+    elif s.extents != NULL:
+        cover_stored_terms(s, rows)
+    elif s.width > TILE_VECTORS * LANES and s.width % LANES == 0 and rows.end - rows.begin > 1:
+        cover_in_pieces(s[0], rows)
+    else:
+        cover_every_term(s, rows)

@@ -171,9 +171,11 @@ cdef void update_block(const Parameter* p, const Step* step, Span rows, Py_ssize
     # An input that is zero throughout the block changes nothing, unless its weights move anyway.
     cdef bint skips = s.extents != NULL and (not step.closes or is_plain(p, step))
     cdef Py_ssize_t height = 1 if skips else CHUNK
+    cdef Py_ssize_t band = BAND if s.live != NULL and s.depth > MARKS else height, ready
     for column from patch.columns.begin <= column < patch.columns.end by p.values.panel:
         take_right(&s, p, rows, column, scratch)
         penalties = p.penalties + column // p.values.panel * chunks_of(p)
+        ready = patch.rows.begin
         for unit from patch.rows.begin <= unit < patch.rows.end by height:
             if skips and p.left.extents[unit].begin == p.left.extents[unit].end:
                 continue
@@ -181,11 +183,15 @@ cdef void update_block(const Parameter* p, const Step* step, Span rows, Py_ssize
             part = Span(column * p.values.height + unit * s.width,
                         column * p.values.height + end * s.width)
             if p.partials != NULL:
+                descents = scratch.descents
                 add_shards(p, shards, part, descents)
-            else:
-                if p.size * sizeof(real) > UNCACHED_BYTES and rows.end >= LONG_PRODUCT:
+            elif unit >= ready:
+                descents, ready = scratch.descents, min(unit + band, patch.rows.end)
+                if band == CHUNK and p.size * sizeof(real) > UNCACHED_BYTES and rows.end >= LONG_PRODUCT:
                     fetch_state(p, part)
-                descent(s, Span(unit - patch.rows.begin, end - patch.rows.begin), descents)
+                descent(s, Span(unit - patch.rows.begin, ready - patch.rows.begin), descents)
+            else:
+                descents += CHUNK * s.width
             if not (step.opens and step.closes):
                 add_blocks(p, step.closes, part, descents)
             if step.closes:

@@ -117,7 +117,7 @@ cdef class Workspace:
         cdef Py_ssize_t fan_out = self.plan.layer_sizes[number]
         cdef bint sparse = number == 1 and self.plan.sparse
         cdef bint sharded = not sparse and is_sharded(fan_in, fan_out, rows)
-        cdef Py_ssize_t panel = LANES * (ROW_VECTORS if sparse or rows == 1 else TILE_VECTORS)
+        cdef Py_ssize_t panel = PANEL
         layer.activation = ACTIVATIONS[self.plan.activations[number - 1]]
         if layer.activation == SOFTMAX and number < self.t.depth:
             raise ValueError("Only the output layer can be a softmax.")
