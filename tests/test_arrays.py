@@ -172,7 +172,7 @@ def test_a_memory_map_is_never_copied(dtype, order, settings, tmp_path):
         np.memmap(tmp_path / "rows", dtype, "r", shape=(60_000, 400), order=order),
         np.arange(60_000) % 2,
     )
-    model = mlp(bpfast, max_iter=1, precision="float32", **settings)
+    model = mlp(bpfast, max_iter=1, precision="float32", n_threads=2, **settings)
     assert peak_memory(lambda: model.fit(rows, labels).predict(rows)) < 6e6
 
 

@@ -1,15 +1,19 @@
 # Which thread does which part of a step.
 #
 # A block's rows fall into shards, fixed by their number alone. Every sum across rows either runs
-# through the whole block in order, or adds up its shards in order. All else that is decided here
+# through the whole block in order, or adds up its shards pairwise. All else that is decided here
 # moves work between threads without changing a bit of the result.
 
+from bpfast.engine.simd cimport LANES, real
 from bpfast.engine.team cimport Member
 
 cdef enum:
     MOST_SHARDS = 16
-    # Each shard stores a partial gradient, which takes about this many rows to pay for.
+    # Each shard's gradient is added to another's, which takes about this many rows to pay for.
     SHARD_ROWS = 48
+    # In a layer of so many weights it takes more, and more threads can share the units instead.
+    LARGE_LAYER = 4096
+    LARGE_SHARD_ROWS = 128
     # Multiply-adds, in vectors, that a thread's part of a product needs to pay for a barrier.
     SHARED_WORK = 12000
 
@@ -17,6 +21,7 @@ cdef enum:
 cdef struct Duty:
     # One thread's part of one layer.
     bint shared              # cut by units, between barriers, instead of by each thread's own rows
+    bint replicated          # as in replicas.pyx
     Patch forward
     Patch backward           # of the error signals of the layer below
     Patch weights
@@ -30,14 +35,30 @@ cdef inline Py_ssize_t count_shards(Py_ssize_t rows) noexcept nogil:
     return shards
 
 
-cdef inline Span shard_rows(Py_ssize_t rows, Py_ssize_t shard, Py_ssize_t shards) noexcept nogil:
-    return part_of(rows, 2, shard, shards)
+cdef inline int count_workers(Py_ssize_t rows, int threads) noexcept nogil:
+    # The threads that get rows of their own: a power of two, so that each has a branch of the sum.
+    cdef int workers = count_shards(rows)
+    while workers > threads:
+        workers //= 2
+    return workers
 
 
-cdef inline bint is_sharded(Py_ssize_t fan_in, Py_ssize_t fan_out, Py_ssize_t rows) noexcept nogil:
-    # Whether the partial gradients are less to pass between cores than the rows that make them.
+cdef Py_ssize_t count_layer_shards(Py_ssize_t fan_in, Py_ssize_t fan_out,
+                                   Py_ssize_t rows) noexcept nogil:
+    # Several, where the weights are cheaper to pass between cores than the rows that train them.
+    cdef double weights = <double>fan_in * fan_out, values = <double>rows * (fan_in + fan_out)
     cdef Py_ssize_t shards = count_shards(rows)
-    return shards > 1 and shards * fan_in * fan_out <= rows * (fan_in + fan_out)
+    if weights > (4 if weights * sizeof(real) <= CACHED_BYTES else 0.5) * values:
+        return 1
+    while shards > 2 and weights >= LARGE_LAYER and rows < shards * LARGE_SHARD_ROWS:
+        shards //= 2
+    return shards
+
+
+cdef inline bint is_small_input(const Rows* x) noexcept nogil:
+    # Gathering all of such a block costs a thread no more than fetching it from the others.
+    # Sparse rows have no stride.
+    return 0 < x.height * x.stride * sizeof(real) <= CACHED_BYTES
 
 
 cdef inline bint splits_evenly(Py_ssize_t columns, Py_ssize_t unit,
@@ -63,17 +84,24 @@ cdef Patch product_patch(Product product, bint shared, Span own, const Member* m
                      column_unit(&product), True)
 
 
-cdef Duty duty_for(const Layer* layer, int number, Span own,
+cdef inline bint is_worth_sharing(const Layer* layer, Py_ssize_t rows, int threads) noexcept nogil:
+    cdef const Panels* weights = &layer.weights
+    cdef double work = <double>max(rows, 2 * FEW_ROWS) * weights.height * padded(weights.width)
+    return threads > 1 and work >= <double>SHARED_WORK * LANES * threads
+
+
+cdef Duty duty_for(const Layer* layer, int number, Py_ssize_t shards, Py_ssize_t capacity, Span own,
                    const Member* me) noexcept nogil:
     # Cutting by units leaves each weight in one core's cache, and moves the rows instead. That
     # is less traffic once a layer is half as wide again as the block is high.
     cdef const Layer* below = layer - 1
     cdef const Panels* weights = &layer.weights
-    cdef Py_ssize_t rows = layer.y.height, fan_out = layer.y.width
-    cdef double work = <double>max(rows, 2 * FEW_ROWS) * weights.height * padded(weights.width)
+    cdef Py_ssize_t fan_out = layer.y.width
+    cdef int workers = count_workers(capacity, me.count)
     cdef Duty duty
-    duty.shared = (me.count > 1 and work >= <double>SHARED_WORK * LANES * me.count
-                   and (2 * fan_out >= 3 * rows or count_shards(rows) % me.count != 0))
+    duty.shared = is_worth_sharing(layer, capacity, me.count) and (
+        workers < me.count or (shards < workers and 2 * fan_out >= 3 * capacity))
+    duty.replicated = 1 < workers <= shards and not duty.shared
     duty.forward = product_patch(forward_product(layer, IDENTITY), duty.shared, own, me)
     duty.backward = duty.forward
     if number > 1:
@@ -81,5 +109,5 @@ cdef Duty duty_for(const Layer* layer, int number, Span own,
     duty.weights = patch_for(me.index, me.count, weights.height, CHUNK, weights.width,
                              weights.panel, below.y.extents == NULL
                              and (duty.shared != layer.transposed))
-    duty.biases = patch_for(me.count - 1 - me.index, me.count, 1, 1, fan_out, weights.panel, True)
+    duty.biases = patch_for(me.index, me.count, 1, 1, fan_out, weights.panel, True)
     return duty

@@ -65,7 +65,7 @@ cdef Status embedded_predict(void* state, const void* x, Py_ssize_t rows, void* 
     t.x, call.outputs, call.item_size = inputs, <char*>y, item_size
     run_alone(predict_in_place, call)
     atomic_swap(&call.taken, 0)
-    return OK if table_is_finite(plain_table(y, rows, t.targets.width, item_size),
+    return OK if table_is_finite(plain_table(y, rows, t.layers[t.depth].y.width, item_size),
                                  Span(0, rows)) else OVERFLOW
 
 
@@ -74,7 +74,7 @@ cdef Status embedded_train_step(void* state, const void* x, const void* targets,
     cdef Call* call = <Call*>state
     cdef Training* t = call.training
     cdef Table inputs = plain_table(x, rows, t.layers[0].y.width, item_size)
-    cdef Table wanted = plain_table(targets, rows, t.targets.width, item_size)
+    cdef Table wanted = plain_table(targets, rows, t.layers[t.depth].y.width, item_size)
     if not (1 <= rows <= t.batch_size and table_is_finite(inputs, Span(0, rows))
             and table_is_finite(wanted, Span(0, rows))):
         return BAD_ROWS
@@ -109,7 +109,7 @@ cdef class Embedding:
         workspace.busy = True
         t.order, t.sample_weight, t.self_taught = NULL, NULL, False
         self.workspace, self.call.training = workspace, t
-        self.model = Model(t.layers[0].y.width, t.targets.width, t.batch_size, &self.call,
+        self.model = Model(t.layers[0].y.width, t.layers[t.depth].y.width, t.batch_size, &self.call,
                            embedded_predict, embedded_train_step)
 
     @property

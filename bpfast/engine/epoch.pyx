@@ -12,8 +12,8 @@ from bpfast.engine.source cimport Table
 from bpfast.engine.team cimport Member, barrier
 
 cdef enum:
-    # Doubles between two shards' losses, so that they share no cache line.
-    LOSS_SPACING = 16
+    # Doubles between two shards' losses, so that no prefetcher runs from one to the next.
+    LOSS_SPACING = 64
 
 
 cdef struct Settings:
@@ -37,6 +37,7 @@ cdef struct Settings:
 cdef struct Cursor:
     Py_ssize_t row           # the next place in the order
     int64_t steps            # updates made so far
+    int threads              # the size of the team whose replicas hold the present weights
 
 
 cdef struct Block:
@@ -45,28 +46,13 @@ cdef struct Block:
     Py_ssize_t rows
 
 
-cdef struct Desk:
-    # What a thread keeps to itself. Its layers are copies, which know the block's height.
-    Layer* layers
-    Duty* duties
-    Scratch scratch
-    real* unit_totals
-    Py_ssize_t shard_count
-    Span shards
-    Span rows
-    bint last_shared
-    int threads              # the team size for which the duties were drawn up
-
-
 cdef struct Training:
     int depth
     Layer* layers            # depth + 1
     Parameter* parameters    # each layer's weights, then its biases
     Desk** desks
     Py_ssize_t capacity      # the most rows in a block
-    Rows targets
     Rows sparse_columns      # the transpose of a sparse block of X
-    real* row_weights
     double* losses           # for each shard
     double* unit_sums        # for each shard, the sums of the first hidden layer's outputs
     double* unit_means
@@ -96,21 +82,6 @@ cdef inline Block block_at(const Training* t, Span batch, Py_ssize_t row) noexce
     return Block(batch, Selection(t.order, row, t.row_count), rows)
 
 
-cdef void assign(const Training* t, Desk* desk, Py_ssize_t rows, const Member* me) noexcept nogil:
-    cdef int number
-    desk.threads, desk.shard_count = me.count, count_shards(rows)
-    desk.shards = part_of(desk.shard_count, 1, me.index, me.count)
-    desk.rows = Span(shard_rows(rows, desk.shards.begin, desk.shard_count).begin
-                     if desk.shards.begin < desk.shard_count else rows, 0)
-    desk.rows.end = (shard_rows(rows, desk.shards.end - 1, desk.shard_count).end
-                     if desk.shards.begin < desk.shards.end else desk.rows.begin)
-    for number in range(t.depth + 1):
-        desk.layers[number] = t.layers[number]
-        desk.layers[number].y.height = desk.layers[number].delta.height = rows
-        if number > 0:
-            desk.duties[number] = duty_for(&desk.layers[number], number, desk.rows, me)
-
-
 cdef inline void enter_stage(Desk* desk, bint shared, Member* me) noexcept nogil:
     # From one stage on a thread's own rows to the next, nothing needs waiting for.
     if shared or desk.last_shared:
@@ -133,12 +104,12 @@ cdef void load_block(const Training* t, Desk* desk, const Block* block, Member* 
     if block.rows != desk.layers[0].y.height or me.count != desk.threads:
         assign(t, desk, block.rows, me)
     desk.last_shared = False
-    gather(&t.x, block.selection, desk.rows, t.layers[0].y)
+    gather(&t.x, block.selection, desk.gathered, desk.layers[0].y)
     if not t.self_taught:
-        gather(&t.t, block.selection, desk.rows, t.targets)
+        gather(&t.t, block.selection, desk.rows, desk.targets)
     if t.sample_weight != NULL or t.settings.mean_weight != 1:
         for row in range(desk.rows.begin, desk.rows.end):
-            t.row_weights[row] = (1 if t.sample_weight == NULL else t.sample_weight[
+            desk.row_weights[row] = (1 if t.sample_weight == NULL else t.sample_weight[
                 selected(&block.selection, row)]) / t.settings.mean_weight
 
 
@@ -147,7 +118,9 @@ cdef inline void forward_stage(const Training* t, Desk* desk, const Block* block
     # The output layer stops at its sums, from which the loss is computed.
     cdef const Layer* layer = &desk.layers[number]
     cdef Dropout dropout
-    enter_stage(desk, desk.duties[number].shared, me)
+    if number > 1 or not is_small_input(&t.layers[0].y):
+        enter_stage(desk, desk.duties[number].shared, me)
+    desk.last_shared = desk.duties[number].shared
     forward(layer, layer.activation if number < t.depth else IDENTITY,
             dropout_of(t, block, steps, number, &dropout), desk.duties[number].forward,
             &desk.scratch)
@@ -157,13 +130,14 @@ cdef inline bint is_kept(const Training* t, const Block* block) noexcept nogil:
     return block.selection.first - block.batch.begin + block.rows <= t.kept.height
 
 
-cdef void copy_kept(const Training* t, const Block* block, Span rows, bint keeps) noexcept nogil:
+cdef void copy_kept(const Training* t, const Desk* desk, const Block* block,
+                    bint keeps) noexcept nogil:
     cdef Py_ssize_t row
     cdef real* kept
     cdef real* outputs
-    for row in range(rows.begin, rows.end):
+    for row in range(desk.rows.begin, desk.rows.end):
         kept = row_of(&t.kept, block.selection.first - block.batch.begin + row)
-        outputs = row_of(&t.layers[1].y, row)
+        outputs = row_of(&desk.layers[1].y, row)
         copy_padded(kept if keeps else outputs, outputs if keeps else kept, t.kept.width)
 
 
@@ -171,7 +145,7 @@ cdef void measure_units(Training* t, Desk* desk, Span batch, int64_t steps,
                         Member* me) noexcept nogil:
     # The first hidden layer's mean outputs over the batch, which its error signals need.
     cdef Py_ssize_t shard, unit, units = t.layers[1].y.width, row = batch.begin
-    cdef const Rows* y = &t.layers[1].y
+    cdef const Rows* y = &desk.layers[1].y
     cdef double* sums
     cdef Span rows
     cdef Block block
@@ -181,9 +155,9 @@ cdef void measure_units(Training* t, Desk* desk, Span batch, int64_t steps,
         forward_stage(t, desk, &block, steps, 1, me)
         enter_stage(desk, False, me)
         if is_kept(t, &block):
-            copy_kept(t, &block, desk.rows, True)
+            copy_kept(t, desk, &block, True)
         for shard in range(desk.shards.begin, desk.shards.end):
-            rows = shard_rows(block.rows, shard, desk.shard_count)
+            rows = shard_rows(desk, shard)
             sum_rows(row_of(y, rows.begin), y.stride, rows.end - rows.begin, units,
                      desk.unit_totals)
             sums = t.unit_sums + shard * units
@@ -213,22 +187,23 @@ cdef void prepare_sparsity(Training* t, Desk* desk, Span batch, int64_t steps,
 cdef void propagate(Training* t, Desk* desk, const Block* block, int64_t steps, real scale,
                     Member* me) noexcept nogil:
     # The first phase.
-    cdef const Rows* targets = &t.layers[0].y if t.self_taught else &t.targets
+    cdef const Rows* targets = &desk.layers[0].y if t.self_taught else &desk.targets
     cdef Py_ssize_t shard
+    cdef const Parameter* p
     cdef Dropout dropout
     cdef int number
     cdef bint recalled = (t.settings.sparsity_weight != 0 and not t.settings.means_given
                           and is_kept(t, block))
     load_block(t, desk, block, me)
     if recalled:
-        copy_kept(t, block, desk.rows, False)
+        copy_kept(t, desk, block, False)
     for number in range(1 + recalled, t.depth + 1):
         forward_stage(t, desk, block, steps, number, me)
     enter_stage(desk, False, me)
     for shard in range(desk.shards.begin, desk.shards.end):
         t.losses[shard * LOSS_SPACING] += output_error_signals(
-            &desk.layers[t.depth], targets, &t.settings.loss, t.row_weights, scale,
-            shard_rows(block.rows, shard, desk.shard_count), &desk.scratch)
+            &desk.layers[t.depth], targets, &t.settings.loss, desk.row_weights, scale,
+            shard_rows(desk, shard), &desk.scratch)
     if t.settings.step.rule == EVALUATE:
         return
     for number in range(t.depth, 1, -1):
@@ -240,24 +215,30 @@ cdef void propagate(Training* t, Desk* desk, const Block* block, int64_t steps, 
         return
     enter_stage(desk, False, me)
     for number in range(2 * t.depth):
-        if t.parameters[number].partials != NULL:
-            for shard in range(desk.shards.begin, desk.shards.end):
-                shard_descent(&t.parameters[number], shard,
-                              shard_rows(block.rows, shard, desk.shard_count))
+        p = &desk.parameters[number]
+        if desk.shards.begin < desk.shards.end and desk.duties[number // 2 + 1].replicated:
+            store_descent(p, shards_of(p, desk, desk.shards),
+                          desk.replicas.of[me.index] + p.place, &desk.scratch)
 
 
-cdef void learn(const Training* t, Desk* desk, const Block* block, const Step* step) noexcept nogil:
+cdef void learn(const Training* t, Desk* desk, const Step* step, const Member* me) noexcept nogil:
     # The second phase.
     cdef const Duty* duty
+    cdef const Parameter* p
+    cdef Span owned = part_of(desk.replicas.size, 1, me.index, me.count)
+    cdef Shards shards
     cdef int number
     if t.sparse_columns.extents != NULL:
         transpose_sparse(&desk.layers[0].y, desk.duties[1].weights.rows, &t.sparse_columns)
-    for number in range(t.depth, 0, -1):
-        duty = &desk.duties[number]
-        update(&t.parameters[2 * number - 2], step[0], block.rows, desk.shard_count,
-               duty.weights, &desk.scratch)
-        update(&t.parameters[2 * number - 1], step[0], block.rows, desk.shard_count,
-               duty.biases, &desk.scratch)
+    for number in range(2 * t.depth):
+        duty, p = &desk.duties[number // 2 + 1], &desk.parameters[number]
+        if duty.replicated:
+            if owned.end > 0 and owned.begin < p.size:
+                update_replicated(p, step[0], desk.replicas, owned)
+            owned = Span(owned.begin - p.size, owned.end - p.size)
+        else:
+            shards = shards_of(p, desk, Span(0, desk.shard_count))
+            update(p, step[0], shards, duty.biases if number % 2 else duty.weights, &desk.scratch)
 
 
 cdef inline Step step_for(const Settings* settings, Py_ssize_t rows, double scale,
@@ -282,6 +263,10 @@ cdef void train(void* task, Member* me) noexcept nogil:
     cdef Block block
     cdef Step step
     cdef double scale
+    if cursor.threads != me.count:
+        if 1 < me.count and me.index < count_workers(t.capacity, me.count):
+            fill_replica(t.parameters, 2 * t.depth, desk.replicas.of[me.index])
+        cursor.threads = me.count
     while cursor.row < t.pause_at:
         batch.end = min(batch.begin + t.batch_size, t.row_count)
         block = block_at(t, batch, cursor.row)
@@ -293,8 +278,9 @@ cdef void train(void* task, Member* me) noexcept nogil:
         propagate(t, desk, &block, cursor.steps, scale, me)
         barrier(me)
         if step.rule != SIGNALS and step.rule != EVALUATE:
-            learn(t, desk, &block, &step)
+            learn(t, desk, &step, me)
         barrier(me)
+        fetch_replica(desk.replicas, me.index)
         cursor.row += block.rows
         if step.closes:
             cursor.steps += 1

@@ -6,6 +6,7 @@ from libc.string cimport memset
 
 from bpfast.engine.simd cimport (
     LANES,
+    load,
     load_first,
     prefetch,
     real,
@@ -25,8 +26,7 @@ from bpfast.engine.source cimport (
 )
 
 cdef enum:
-    # A table below the first size stays in cache. Of a larger one, the second is kept in flight.
-    CACHED_BYTES = 1 << 18
+    # So much of a table is kept on its way from memory.
     BYTES_AHEAD = 8192
 
 
@@ -123,32 +123,45 @@ cdef int check_readable(const Table* table) except -1:
     return 0
 
 
-cdef void gather_dense(const Table* table, Selection selection, Span rows,
-                       Rows target) noexcept nogil:
-    cdef bint native = is_native(table)
-    cdef Py_ssize_t row, at, row_bytes = table.row_bytes, length = target.width * table.column_bytes
-    cdef const char* values = table.values
-    cdef const char* coming
-    cdef real* copy
+cdef inline const char* row_at(const Table* table, const Selection* selection,
+                               Py_ssize_t row) noexcept nogil:
+    # A row past the end of the order stands for its last.
+    row = min(row, selection.end - 1 - selection.first)
+    return table.values + selected(selection, row) * table.row_bytes
+
+
+cdef inline Py_ssize_t rows_ahead(const Table* table) noexcept nogil:
     # Shuffled rows miss the cache, so each is asked for well before it is copied.
-    if selection.order == NULL or not 0 < length <= llabs(row_bytes) or (
-            table.height * length < CACHED_BYTES):
-        length = 0
-    length = min(length, BYTES_AHEAD)
-    cdef Py_ssize_t ahead = BYTES_AHEAD // (length + 2 * CACHE_LINE) + 1
+    return BYTES_AHEAD // (table.width * table.item_size + 2 * CACHE_LINE) + 1
+
+
+cdef void gather_native(Table table, Selection selection, Span rows, Rows target) noexcept nogil:
+    cdef Py_ssize_t row, column, last = padded(target.width) - LANES, ahead = rows_ahead(&table)
+    cdef const real* values
+    cdef const real* coming
     for row in range(rows.begin, rows.end):
-        if length and selection.first + row + ahead < selection.end:
-            coming = values + selected(&selection, row + ahead) * row_bytes
-            for at from 0 <= at < length by CACHE_LINE:
-                prefetch(coming + at)
-            prefetch(coming + length - 1)
-        copy = row_of(&target, row)
-        if native:
-            copy_padded(copy, <const real*>(values + selected(&selection, row) * row_bytes),
-                        target.width)
-        else:
-            store(copy + padded(target.width) - LANES, splat(0))
-            convert(table, values + selected(&selection, row) * row_bytes, target.width, copy)
+        values = <const real*>row_at(&table, &selection, row)
+        coming = <const real*>row_at(&table, &selection, row + ahead)
+        for column from 0 <= column < last by LANES:
+            prefetch(coming + column)
+            store(row_of(&target, row) + column, load(values + column))
+        prefetch(coming + last)
+        prefetch(coming + target.width - 1)
+        store(row_of(&target, row) + last, load_first(values + last, <int>(target.width - last)))
+
+
+cdef void gather_converted(const Table* table, Selection selection, Span rows,
+                           Rows target) noexcept nogil:
+    cdef Py_ssize_t row, at, length = target.width * table.column_bytes, ahead = rows_ahead(table)
+    cdef const char* coming
+    length = min(length, BYTES_AHEAD) if 0 < length <= llabs(table.row_bytes) else 1
+    for row in range(rows.begin, rows.end):
+        coming = row_at(table, &selection, row + ahead)
+        for at from 0 <= at < length by CACHE_LINE:
+            prefetch(coming + at)
+        prefetch(coming + length - 1)
+        store(row_of(&target, row) + padded(target.width) - LANES, splat(0))
+        convert(table, row_at(table, &selection, row), target.width, row_of(&target, row))
 
 
 cdef inline void gather(const Table* table, Selection selection, Span rows,
@@ -159,5 +172,7 @@ cdef inline void gather(const Table* table, Selection selection, Span rows,
         gather_sparse(table, &selection, rows, &target)
     elif table.form == EXPANDED:
         gather_expanded(table, selection, rows, target)
+    elif is_native(table):
+        gather_native(table[0], selection, rows, target)
     else:
-        gather_dense(table, selection, rows, target)
+        gather_converted(table, selection, rows, target)

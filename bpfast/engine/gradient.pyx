@@ -1,6 +1,16 @@
 # The weight gradient, and its sums over shards and blocks. `descent` is minus the gradient.
 
+from libc.stdint cimport uint64_t
+
 from bpfast.engine.simd cimport LANES, load, real, splat, store, vec
+
+cdef enum:
+    # Rows of a weight matrix in a cache block: whole bands, and no more than DEPTH.
+    BLOCK_UNITS = 2 * BAND
+    # In a shard of fewer rows, a tile of one row has too few terms to pay for its start.
+    LEAST_MARKED_ROWS = 16
+    # Rows so many bytes apart take a page each, and a word of them too many page addresses.
+    FAR_ROWS = 3072
 
 
 cdef struct Parameter:
@@ -9,12 +19,20 @@ cdef struct Parameter:
     const Rows* left
     const Rows* right
     Py_ssize_t size
-    real* moments[2]         # the solver's state, laid out like the values, as are the next four
+    Py_ssize_t shards        # the most whose descents are summed pairwise. With several,
+    Py_ssize_t place         # the values start here in a replica
+    real* moments[2]         # the solver's state, laid out like the values, as are the next three
     real* earlier            # the descent of the batch's earlier blocks,
     real* carry              # and what rounding took from that sum
     real* drift              # added to each step's descent, or NULL
-    real* partials           # the descent of each shard, or NULL to sum over all rows at once
     double* penalties        # one for each chunk, so that no sum depends on the threads
+
+
+cdef struct Shards:
+    # Shard i is the rows from edges[i * step] to the next shard's. The count is a power of two.
+    const Py_ssize_t* edges
+    Py_ssize_t step
+    Py_ssize_t count
 
 
 cdef void sum_rows(const real* x, Py_ssize_t stride, Py_ssize_t rows, Py_ssize_t width,
@@ -34,74 +52,120 @@ cdef void sum_rows(const real* x, Py_ssize_t stride, Py_ssize_t rows, Py_ssize_t
         store(target + column, (sums[0] + sums[1]) + (sums[2] + sums[3]))
 
 
-cdef inline Strip take_left(const Parameter* p, Span rows, Span units,
+cdef inline void add_to(real* target, const real* values, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t at
+    for at from 0 <= at < count by LANES:
+        store(target + at, load(target + at) + load(values + at))
+
+
+cdef inline Py_ssize_t rows_in(Shards shards, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
+    return shards.edges[end * shards.step] - shards.edges[first * shards.step]
+
+
+cdef inline Py_ssize_t terms_of(const Strip* s, Shards shards, Py_ssize_t shard) noexcept nogil:
+    return (rows_in(shards, shard, shard + 1) + s.paired) >> s.paired
+
+
+cdef inline Strip take_left(const Parameter* p, Shards shards, Span units,
                             const Scratch* scratch) noexcept nogil:
-    # A = left[rows, units].T. A sparse left comes transposed already.
+    # A = left[the shards' rows, units].T. A sparse left comes transposed already.
     cdef const Rows* x = p.left
-    cdef Py_ssize_t count = units.end - units.begin, stride = padded(count) | LANES
-    cdef Strip s
-    s.depth, s.extents, s.live, s.paired = rows.end - rows.begin, NULL, NULL, False
-    s.a, s.a_row, s.a_step, s.index, s.live_stride = NULL, 1, 0, NULL, padded(count)
-    s.start, s.start_stride, s.finish = ZEROS, 0, STORE
+    cdef Py_ssize_t count = units.end - units.begin, stride = padded(count) | LANES, shard, depth
+    cdef const real* a
+    cdef uint64_t* live
+    cdef Strip s = Strip(
+        a=NULL, a_row=1, a_step=0, extents=NULL, index=NULL, live=NULL, live_stride=padded(count),
+        paired=False, depth=rows_in(shards, 0, shards.count), b=NULL, b_stride=0, width=0,
+        start=&ZEROS[0], start_stride=0, c=NULL, c_stride=0, sums=NULL,
+        wanted=Wanted(NULL, NULL, NULL), finish=STORE, gate=NULL)
     if x == NULL:
         return s
     if x.extents != NULL:
         s.a, s.a_row, s.extents, s.index = x.data, 0, x.extents + units.begin, x.index
         return s
-    s.a, s.a_step = row_of(x, rows.begin) + units.begin, x.stride
-    if scratch == NULL:
-        return s
-    s.paired = is_paired(x.width, s.depth, p.values.width)
+    s.a, s.a_step = row_of(x, shards.edges[0]) + units.begin, x.stride
+    s.paired = is_paired(x.width, x.height, p.values.width)
     if s.paired:
         pair_rows(s.a, s.a_step, s.depth, count, scratch.pairs, stride)
         s.a, s.a_step, s.depth = scratch.pairs, stride, (s.depth + 1) // 2
-    if s.depth >= FEW_ROWS and has_zeros_to_skip(s.a, s.a_step, s.depth, count, p.values.width):
-        mark_columns(s.a, s.a_step, s.depth, count, scratch.live)
-        s.live = scratch.live
+    if (s.depth >= LEAST_MARKED_ROWS * shards.count
+            and has_zeros_to_skip(&s, s.a_step, s.depth, count, p.values.width)):
+        s.live, live, a = scratch.live, scratch.live, s.a
+        for shard in range(shards.count):
+            depth = terms_of(&s, shards, shard)
+            mark_columns(a, s.a_step, depth, count, live)
+            a, live = a + depth * s.a_step, live + words_for(depth) * s.live_stride
     return s
 
 
-cdef inline void take_right(Strip* s, const Parameter* p, Span rows, Py_ssize_t column,
+cdef inline void take_right(Strip* s, const Parameter* p, Shards shards, Py_ssize_t column,
                             const Scratch* scratch) noexcept nogil:
-    # B = right[rows, one panel]
-    s.b, s.b_stride = row_of(p.right, rows.begin) + column, p.right.stride
+    # B = right[the shards' rows, one panel]
+    cdef Py_ssize_t row
+    s.b, s.b_stride = row_of(p.right, shards.edges[0]) + column, p.right.stride
     s.width = s.c_stride = panel_width(&p.values, column)
     if s.paired:
-        pair_rows(s.b, s.b_stride, rows.end - rows.begin, s.width, scratch.panel, s.width)
+        pair_rows(s.b, s.b_stride, rows_in(shards, 0, shards.count), s.width,
+                  scratch.panel, s.width)
+        s.b, s.b_stride = scratch.panel, s.width
+    elif s.live != NULL and s.b_stride * sizeof(real) >= FAR_ROWS and p.values.height >= BAND:
+        for row in range(rows_in(shards, 0, shards.count)):
+            copy_unpadded(scratch.panel + row * s.width, s.b + row * s.b_stride, s.width)
         s.b, s.b_stride = scratch.panel, s.width
 
 
-cdef inline void descent(Strip s, Span units, real* target) noexcept nogil:
+cdef inline Py_ssize_t band_of(const Strip* s) noexcept nogil:
+    # The rows of the descent to work out at once: whole chunks that stay in the first cache,
+    # unless that cache is needed for one word's rows of B after another.
+    return BAND if s.live != NULL and s.depth > MARKS else CHUNK * (PANEL // <int>s.width)
+
+
+cdef inline void descent(Strip s, Shards shards, Span units, real* target,
+                         real* stack) noexcept nogil:
     # x.T @ delta, for some of A's rows. With no x, as for biases, the sum of delta's rows.
-    if s.a == NULL:
-        sum_rows(s.b, s.b_stride, s.depth, s.width, target)
-        return
-    s.a, s.c = s.a + units.begin * s.a_row, target
+    # Like the bits of a counter, two sums over equally many shards carry into one.
+    cdef Py_ssize_t shard, carries, size = (units.end - units.begin) * s.width
+    cdef real* below
+    if s.a != NULL:
+        s.a += units.begin * s.a_row
     if s.extents != NULL:
         s.extents += units.begin
     if s.live != NULL:
         s.live += units.begin
-    multiply_strip(&s, Span(0, units.end - units.begin))
+    s.c = target
+    for shard in range(shards.count):
+        s.depth = terms_of(&s, shards, shard)
+        if s.a == NULL:
+            sum_rows(s.b, s.b_stride, s.depth, s.width, s.c)
+        else:
+            multiply_strip(&s, Span(0, units.end - units.begin))
+            s.a += s.depth * s.a_step
+        s.b += s.depth * s.b_stride
+        if s.live != NULL:
+            s.live += words_for(s.depth) * s.live_stride
+        carries = shard
+        while carries & 1:
+            below = target if s.c == stack else s.c - size
+            add_to(below, s.c, size)
+            s.c, carries = below, carries >> 1
+        s.c = stack if s.c == target else s.c + size
 
 
-cdef void shard_descent(const Parameter* p, Py_ssize_t shard, Span rows) noexcept nogil:
-    cdef Span units = Span(0, p.values.height)
-    cdef Strip s = take_left(p, rows, units, NULL)
-    cdef Py_ssize_t column
-    for column from 0 <= column < p.values.width by p.values.panel:
-        take_right(&s, p, rows, column, NULL)
-        descent(s, units, p.partials + shard * p.size + column * p.values.height)
-
-
-cdef inline void add_shards(const Parameter* p, Py_ssize_t shards, Span part,
-                            real* target) noexcept nogil:
-    cdef Py_ssize_t at, shard
-    cdef vec total
-    for at from part.begin <= at < part.end by LANES:
-        total = load(p.partials + at)
-        for shard in range(1, shards):
-            total += load(p.partials + shard * p.size + at)
-        store(target + at - part.begin, total)
+cdef void store_descent(const Parameter* p, Shards shards, real* target,
+                        const Scratch* scratch) noexcept nogil:
+    # The whole descent over these shards, laid out like the values.
+    cdef Py_ssize_t first, unit, column, band, height = p.values.height
+    cdef Span units
+    cdef Strip s
+    for first from 0 <= first < height by BLOCK_UNITS:
+        units = Span(first, min(first + BLOCK_UNITS, height))
+        s = take_left(p, shards, units, scratch)
+        for column from 0 <= column < p.values.width by p.values.panel:
+            take_right(&s, p, shards, column, scratch)
+            band = band_of(&s) if shards.count > 1 else BLOCK_UNITS
+            for unit from first <= unit < units.end by band:
+                descent(s, shards, Span(unit - first, min(unit + band, units.end) - first),
+                        target + column * height + unit * s.width, scratch.stack)
 
 
 cdef void add_blocks(const Parameter* p, bint closes, Span part, real* descents) noexcept nogil:
@@ -120,6 +184,16 @@ cdef void add_blocks(const Parameter* p, bint closes, Span part, real* descents)
 
 cdef inline Py_ssize_t chunks_of(const Parameter* p) noexcept nogil:
     return (p.values.height + CHUNK - 1) // CHUNK
+
+
+cdef inline Span chunk_at(const Parameter* p, Py_ssize_t unit, Py_ssize_t end, Py_ssize_t column,
+                          Py_ssize_t width) noexcept nogil:
+    return Span(column * p.values.height + unit * width, column * p.values.height + end * width)
+
+
+cdef inline double* penalty_at(const Parameter* p, Py_ssize_t unit,
+                               Py_ssize_t column) noexcept nogil:
+    return p.penalties + column // PANEL * chunks_of(p) + unit // CHUNK
 
 
 cdef inline Py_ssize_t penalty_count(const Parameter* p) noexcept nogil:

@@ -7,6 +7,8 @@ from bpfast.engine.simd cimport LANES, REGISTERS, load, load_first, real, store
 
 cdef enum:
     CACHE_LINE = 64
+    # An array of up to this size stays in the second cache from one step to the next.
+    CACHED_BYTES = 600000
     # Vectors across a tile of several rows: as many as leave it six rows of registers.
     TILE_VECTORS = REGISTERS // 8
     # Vectors across a tile of one row: enough sums in flight to hide an fma's latency.

@@ -9,6 +9,7 @@ from bpfast.engine.simd cimport (
     WORD_BITS,
     count_bits,
     load,
+    lowest_bit,
     nonzero_lanes,
     pair_across,
     pair_down,
@@ -27,9 +28,10 @@ cdef enum:
     # Skipping zeros has a price, which is paid back if at most this share of the terms is left,
     # in a product at least so wide and so deep.
     MOST_LIVE_PERCENT = 66
-    SAMPLED_VECTORS = 16
+    MOST_LIVE_PAIRS_PERCENT = 56
     LEAST_SKIPPED_VECTORS = 3
     LEAST_SKIPPED_DEPTH = 24
+    SAMPLED_VECTORS = 16
     # Rounding into pairs is paid back by a product of at least this size each way.
     LEAST_PAIRED = 32
 
@@ -39,20 +41,26 @@ cdef bint skips_zeros = True
 cdef struct Scratch:
     # A thread's own.
     real* panel              # a packed panel of B; between products, a row's or a chunk's values
-    real* descents
+    real* descents           # a band of the descent,
+    real* stack              # and its sums over some of the shards
+    real* sums               # a panel of C, unfinished
     real* pairs              # a block of A in bfloat16
     uint64_t* live           # a bit for each element of a block of A
 
 
-cdef Scratch take_scratch(Arena* arena, Py_ssize_t rows, Py_ssize_t widest) noexcept nogil:
-    # For products of up to `rows` rows, on layers of up to `widest` units.
+cdef Scratch take_scratch(Arena* arena, Py_ssize_t rows, Py_ssize_t widest,
+                          Py_ssize_t shards) noexcept nogil:
+    # For products of up to `rows` rows in so many shards, on layers of up to `widest` units.
     cdef Py_ssize_t depth = min(DEPTH, round_up(widest, MARKS))
+    cdef Py_ssize_t width = min(padded(widest), PANEL), band = min(depth, BAND) * width
     cdef Scratch scratch
     rows = round_up(rows, MARKS)
-    scratch.panel = take_reals(arena, max(depth, rows) * PANEL)
-    scratch.descents = take_reals(arena, min(depth, BAND) * PANEL)
+    scratch.panel = take_reals(arena, max(depth, rows) * width)
+    scratch.descents = take_reals(arena, band)
+    scratch.stack = take_reals(arena, band * lowest_bit(shards))
+    scratch.sums = take_reals(arena, rows * width * (widest > MARKS))
     scratch.pairs = take_reals(arena, PAIRS * rows * (depth // 2 + LANES))
-    scratch.live = <uint64_t*>take(arena, rows * depth // MARKS, sizeof(uint64_t))
+    scratch.live = <uint64_t*>take(arena, (rows // MARKS + shards) * depth, sizeof(uint64_t))
     return scratch
 
 
@@ -60,19 +68,25 @@ cdef inline bint is_paired(Py_ssize_t rows, Py_ssize_t depth, Py_ssize_t columns
     return PAIRS and min(rows, depth, columns) >= LEAST_PAIRED
 
 
-cdef bint has_zeros_to_skip(const real* a, Py_ssize_t stride, Py_ssize_t rows, Py_ssize_t columns,
+cdef bint has_zeros_to_skip(const Strip* s, Py_ssize_t stride, Py_ssize_t rows, Py_ssize_t columns,
                             Py_ssize_t other_width) noexcept nogil:
     # Guesses from a sample. A wrong guess costs time and changes no result.
     cdef Py_ssize_t vectors = padded(other_width) // LANES, row, column = 0, seen = 0, live = 0
     if not skips_zeros or vectors < LEAST_SKIPPED_VECTORS:
         return False
     for row in range(SAMPLED_VECTORS):
-        live += count_bits(nonzero_lanes(load(a + row * rows // SAMPLED_VECTORS * stride + column)))
+        live += count_bits(nonzero_lanes(
+            load(s.a + row * rows // SAMPLED_VECTORS * stride + column)))
         seen += lanes_left(columns, column)
         column += (columns // (SAMPLED_VECTORS * LANES) + 1) * LANES
         column = column if column < columns else 0
     # A tile of one row takes as long over a few vectors as over all that it can hold.
-    return 100 * live * round_up(vectors, ROW_VECTORS) <= MOST_LIVE_PERCENT * seen * vectors
+    return (100 * live * round_up(vectors, ROW_VECTORS)
+            <= (MOST_LIVE_PAIRS_PERCENT if s.paired else MOST_LIVE_PERCENT) * seen * vectors)
+
+
+cdef inline Py_ssize_t words_for(Py_ssize_t terms) noexcept nogil:
+    return (terms + MARKS - 1) // MARKS
 
 
 cdef inline uint64_t marks_of(const real* a, Py_ssize_t count) noexcept nogil:

@@ -44,7 +44,7 @@ cdef struct Prediction:
 cdef void lay_out_prediction(Prediction* p, Arena* arena, int threads) noexcept nogil:
     # Successive layers take turns with two buffers. With no memory yet, this only counts.
     cdef bint counting = arena.memory == NULL
-    cdef Py_ssize_t longest = 0
+    cdef Py_ssize_t widest = 0
     cdef Arena[2] turns
     cdef Arena spot
     cdef Layer layer
@@ -58,10 +58,10 @@ cdef void lay_out_prediction(Prediction* p, Arena* arena, int threads) noexcept 
         spot = Arena(NULL, 0)
         take_block(p, &spot, number)
         turns[number % 2].used = max(turns[number % 2].used, spot.used)
-        longest = max(longest, p.model[number].weights.height)
+        widest = max(widest, p.model[number].y.width)
     for thread in range(threads):
         layers = <Layer*>take(arena, p.depth + 1, sizeof(Layer))
-        scratch = take_scratch(arena, p.capacity, longest)
+        scratch = take_scratch(arena, p.capacity, widest, 1)
         for number in range(2):
             turns[number].memory = <char*>take(arena, turns[number].used, 1)
         for number in range(p.depth + 1):
@@ -218,7 +218,7 @@ cdef class Predictor:
         else:
             widest = max(widest, source.table.width)
         if order is not None:
-            source.check_order(order)
+            source.check_order(&order[0], order.shape[0])
             p.selection = Selection(&order[0], 0, order.shape[0])
         cdef cnp.npy_intp[2] shape = [p.selection.end, width + complement]
         outputs = cnp.PyArray_EMPTY(2, shape, TYPE_NUMBER, 0)

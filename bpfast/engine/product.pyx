@@ -122,7 +122,7 @@ cdef inline void take_a(Strip* s, const Product* p, Span rows, Span terms,
         pair_columns(s.a, s.a_row, height, s.depth, scratch.pairs, stride)
         s.a, s.a_row, s.depth = scratch.pairs, stride, (s.depth + 1) // 2
     if (s.depth >= LEAST_SKIPPED_DEPTH and (a.height >= FEW_ROWS or not p.b.plain)
-            and has_zeros_to_skip(s.a, s.a_row, height, s.depth, p.c.width)):
+            and has_zeros_to_skip(s, s.a_row, height, s.depth, p.c.width)):
         mark_rows(s.a, s.a_row, height, s.depth, scratch.live)
         s.live, s.live_stride = scratch.live, height
 
@@ -161,6 +161,7 @@ cdef void multiply(const Product* p, Patch patch, const Scratch* scratch) noexce
     cdef Span terms, columns
     cdef Strip s
     s.c_stride, s.paired = p.c.stride, not sparse and is_paired(p.a.height, p.a.width, p.c.width)
+    s.sums, s.wanted = scratch.sums, Wanted(NULL, NULL, NULL)
     for k from 0 <= k < p.a.width by depth:
         terms = Span(k, min(k + depth, p.a.width))
         take_a(&s, p, patch.rows, terms, scratch)

@@ -31,6 +31,13 @@ cdef void fisher_yates(bitgen_t* generator, Py_ssize_t* order, uint32_t last) no
     # A masked draw above `last` is rejected. It swaps `last` with itself, which spares a
     # branch that no processor can predict.
     cdef uint32_t draw, other, mask = UINT32_MAX
+    cdef volatile Py_ssize_t* place
+    cdef size_t at
+    # Other cores have read the order. Writing to it in sequence takes it back from their
+    # caches many times faster than the scattered swaps would.
+    for at in range(0, last, 8):
+        place = order + at
+        place[0] = place[0]
     while last > 0:
         while mask >> 1 >= last:
             mask >>= 1

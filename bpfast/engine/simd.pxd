@@ -7,6 +7,7 @@ cdef extern from "simd.h" nogil:
     int64_t atomic_add(int64_t* p, int64_t value)
     void relax()
     void prefetch(const void* p)
+    void prefetch_far(const void* p)
 
     const uint64_t FLUSH_DENORMALS
     uint64_t get_float_mode()

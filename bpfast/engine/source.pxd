@@ -38,7 +38,7 @@ cdef class Source:
     cdef readonly object dtype
     cpdef double mean_stored(self) noexcept
     cdef int describe(self, values) except -1
-    cdef int check_order(self, const Py_ssize_t[::1] order) except -1
+    cdef int check_order(self, const Py_ssize_t* order, Py_ssize_t count) except -1
 
 
 cdef inline Py_ssize_t index_at(const Table* table, const void* array,

@@ -80,10 +80,10 @@ cdef class Source:
     def is_sparse(self):
         return self.table.form == SPARSE
 
-    cdef int check_order(self, const Py_ssize_t[::1] order) except -1:
+    cdef int check_order(self, const Py_ssize_t* order, Py_ssize_t count) except -1:
         cdef Py_ssize_t at, height = self.table.height
-        for at in range(order.shape[0]):
-            if not 0 <= order[at] < height:
+        for at in range(count):
+            if <size_t>order[at] >= <size_t>height:
                 raise IndexError(f"Row {order[at]} is outside a table of {height} rows.")
         return 0
 

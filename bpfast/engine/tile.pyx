@@ -10,6 +10,7 @@ from bpfast.engine.simd cimport (
     load_first,
     lowest_bit,
     pair_fma,
+    prefetch_far,
     real,
     splat,
     store,
@@ -39,6 +40,13 @@ cdef struct Shape:
     bint paired
 
 
+cdef struct Wanted:
+    # Arrays laid out like C, or NULL. Each piece of a dense strip brings one of them to the cache.
+    const real* now
+    const real* next
+    const real* last
+
+
 cdef struct Strip:
     # One panel of C = finish(start + A B), for any number of rows.
     const real* a            # A[r, k] is a[r * a_row + k * a_step]
@@ -57,6 +65,8 @@ cdef struct Strip:
     Py_ssize_t start_stride
     real* c
     Py_ssize_t c_stride
+    real* sums               # room for C's unfinished sums, or NULL to keep them in C
+    Wanted wanted
     int finish
     const real* gate         # GATE: the ReLU outputs, laid out like C
 
@@ -112,12 +122,19 @@ cdef inline void tile(const Strip* s, Py_ssize_t row, Shape shape) noexcept nogi
     cdef const real* b = s.b
     cdef const real* start = s.start + row * s.start_stride
     cdef uint64_t live
+    cdef Py_ssize_t pace
     for r in range(shape.rows):
         for v in range(shape.vectors):
             sums[r * shape.vectors + v] = load(start + v * LANES)
         start += s.start_stride
 
-    if shape.walk == EVERY_TERM:
+    if s.wanted.now != NULL and shape.rows == TILE_ROWS and shape.vectors == TILE_VECTORS:
+        # Asked for all at once, these lines would hold up those of B.
+        pace = TILE_ROWS * s.c_stride * sizeof(real) // s.depth
+        for k in range(s.depth):
+            prefetch_far(<const char*>(s.wanted.now + row * s.c_stride) + k * pace)
+            add_term(sums, a + k * a_step, a_row, b + k * b_stride, tail, shape)
+    elif shape.walk == EVERY_TERM:
         for k in range(s.depth):
             add_term(sums, a + k * a_step, a_row, b + k * b_stride, tail, shape)
     elif shape.walk == STORED_TERMS:
@@ -199,13 +216,15 @@ cdef void cover_word(const Strip* s, Span rows) noexcept nogil:
 cdef inline void cover_live_terms(Strip s, Span rows) noexcept nogil:
     # A tile of one row loads a vector of B for each fma, which only the first cache keeps up
     # with. So every row takes the terms of one word of marks before any takes the next.
-    cdef int finish = s.finish
+    cdef Strip last = s
     s.finish = STORE
+    if s.sums != NULL:
+        s.c, s.c_stride = s.sums, s.width
     while s.depth > MARKS:
         cover_word(&s, rows)
         s.a, s.b, s.live = s.a + MARKS * s.a_step, s.b + MARKS * s.b_stride, s.live + s.live_stride
         s.start, s.start_stride, s.depth = s.c, s.c_stride, s.depth - MARKS
-    s.finish = finish
+    s.c, s.c_stride, s.finish = last.c, last.c_stride, last.finish
     cover_word(&s, rows)
 
 
@@ -219,6 +238,7 @@ cdef inline void cover_in_pieces(Strip s, Span rows) noexcept nogil:
         s.b, s.start, s.c = s.b + s.width, s.start + s.width, s.c + s.width
         if s.finish == GATE:
             s.gate += s.width
+        s.wanted = Wanted(s.wanted.next, s.wanted.last, NULL)
         left, pieces = left - s.width // LANES, pieces - 1
 
 

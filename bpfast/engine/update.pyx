@@ -10,7 +10,6 @@ from bpfast.engine.simd cimport (
     maximum,
     minimum,
     nonzero_lanes,
-    prefetch,
     real,
     splat,
     square_root,
@@ -25,13 +24,6 @@ cdef enum:
     PLAIN_SGD, MOMENTUM, NESTEROV, ADAM, RPROP, GRADIENT
     # These two stop short of the gradient: after the error signals, or after the loss.
     SIGNALS, EVALUATE
-
-cdef enum:
-    # Rows of a weight matrix in a cache block: whole chunks, and no more than DEPTH.
-    BLOCK_UNITS = 40 * CHUNK
-    # Weights of this size come from far away, and a product this deep can hide the wait.
-    UNCACHED_BYTES = 1500000
-    LONG_PRODUCT = 128
 
 # Each rule, with the number of values that it keeps beside each weight.
 cdef dict RULES = {
@@ -60,12 +52,6 @@ cdef struct Step:
     double penalty           # the loss gains penalty * sum(w^2)
     bint opens               # whether this block of rows is its batch's first,
     bint closes              # and its last
-
-
-cdef void add_drift(const Parameter* p, Span part, real* descents) noexcept nogil:
-    cdef Py_ssize_t at
-    for at from 0 <= at < part.end - part.begin by LANES:
-        store(descents + at, load(descents + at) + load(p.drift + part.begin + at))
 
 
 cdef inline real apply_rule(int rule, const Step* step, const Parameter* p, Span part,
@@ -150,56 +136,56 @@ cdef void update_online(const Parameter* p, real rate, Patch patch) noexcept nog
                     store(weights + at, fma(step, load(delta + at), load(weights + at)))
 
 
-cdef inline void fetch_state(const Parameter* p, Span part) noexcept nogil:
-    cdef Py_ssize_t at
-    for at from part.begin <= at < part.end by CACHE_LINE // sizeof(real):
-        prefetch(p.values.data + at)
-        if p.moments[1] != NULL:
-            prefetch(p.moments[1] + at)
-        if p.moments[0] != NULL:
-            prefetch(p.moments[0] + at)
+cdef inline Wanted state_at(const Parameter* p, Py_ssize_t at) noexcept nogil:
+    # The values come last, since the backward pass has just read them.
+    cdef Wanted wanted = Wanted(p.values.data + at, NULL, NULL)
+    cdef int moment
+    for moment in range(2):
+        if p.moments[moment] != NULL:
+            wanted = Wanted(p.moments[moment] + at, wanted.now, wanted.next)
+    return wanted
 
 
-cdef void update_block(const Parameter* p, const Step* step, Span rows, Py_ssize_t shards,
-                       Patch patch, const Scratch* scratch) noexcept nogil:
-    cdef Strip s = take_left(p, rows, patch.rows, scratch if p.partials == NULL else NULL)
-    cdef real* descents = scratch.descents
-    cdef Py_ssize_t unit, column, end
-    cdef double* penalties
+cdef inline Step step_of(const Parameter* p, Step step) noexcept nogil:
+    # Biases do not decay.
+    if p.left == NULL:
+        step.decay = step.shrinkage = step.penalty = 0
+    return step
+
+
+cdef void update_chunk(const Parameter* p, const Step* step, Span part, real* descents,
+                       double* penalty) noexcept nogil:
     cdef real squares
-    cdef Span part
+    if not (step.opens and step.closes):
+        add_blocks(p, step.closes, part, descents)
+    if step.closes:
+        if p.drift != NULL:
+            add_to(descents, p.drift + part.begin, part.end - part.begin)
+        squares = descend(step, p, part, descents)
+        if step.penalty != 0:
+            penalty[0] += step.penalty * squares
+
+
+cdef void update_block(const Parameter* p, const Step* step, Shards shards, Patch patch,
+                       const Scratch* scratch) noexcept nogil:
+    cdef Strip s = take_left(p, shards, patch.rows, scratch)
+    cdef Py_ssize_t first, end, unit, column, band, top = patch.rows.begin
     # An input that is zero throughout the block changes nothing, unless its weights move anyway.
     cdef bint skips = s.extents != NULL and (not step.closes or is_plain(p, step))
-    cdef Py_ssize_t height = 1 if skips else CHUNK
-    cdef Py_ssize_t band = BAND if s.live != NULL and s.depth > MARKS else height, ready
     for column from patch.columns.begin <= column < patch.columns.end by p.values.panel:
-        take_right(&s, p, rows, column, scratch)
-        penalties = p.penalties + column // p.values.panel * chunks_of(p)
-        ready = patch.rows.begin
-        for unit from patch.rows.begin <= unit < patch.rows.end by height:
-            if skips and p.left.extents[unit].begin == p.left.extents[unit].end:
+        take_right(&s, p, shards, column, scratch)
+        band = 1 if skips else band_of(&s)
+        for first from top <= first < patch.rows.end by band:
+            if skips and p.left.extents[first].begin == p.left.extents[first].end:
                 continue
-            end = min(unit + height, patch.rows.end)
-            part = Span(column * p.values.height + unit * s.width,
-                        column * p.values.height + end * s.width)
-            if p.partials != NULL:
-                descents = scratch.descents
-                add_shards(p, shards, part, descents)
-            elif unit >= ready:
-                descents, ready = scratch.descents, min(unit + band, patch.rows.end)
-                if band == CHUNK and p.size * sizeof(real) > UNCACHED_BYTES and rows.end >= LONG_PRODUCT:
-                    fetch_state(p, part)
-                descent(s, Span(unit - patch.rows.begin, ready - patch.rows.begin), descents)
-            else:
-                descents += CHUNK * s.width
-            if not (step.opens and step.closes):
-                add_blocks(p, step.closes, part, descents)
-            if step.closes:
-                if p.drift != NULL:
-                    add_drift(p, part, descents)
-                squares = descend(step, p, part, descents)
-                if step.penalty != 0:
-                    penalties[unit // CHUNK] += step.penalty * squares
+            end = min(first + band, patch.rows.end)
+            if p.size * sizeof(real) > CACHED_BYTES and s.depth > MARKS:
+                s.wanted = state_at(p, chunk_at(p, first, end, column, s.width).begin)
+            descent(s, shards, Span(first - top, end - top), scratch.descents, scratch.stack)
+            for unit from first <= unit < end by CHUNK:
+                update_chunk(p, step, chunk_at(p, unit, min(unit + CHUNK, end), column, s.width),
+                             scratch.descents + (unit - first) * s.width,
+                             penalty_at(p, unit, column))
 
 
 cdef inline bint is_plain(const Parameter* p, const Step* step) noexcept nogil:
@@ -207,17 +193,17 @@ cdef inline bint is_plain(const Parameter* p, const Step* step) noexcept nogil:
             and step.opens and step.closes)
 
 
-cdef inline void update(const Parameter* p, Step step, Py_ssize_t rows, Py_ssize_t shards,
-                        Patch patch, const Scratch* scratch) noexcept nogil:
+cdef inline void update(const Parameter* p, Step step, Shards shards, Patch patch,
+                        const Scratch* scratch) noexcept nogil:
     # w += rule(x.T @ delta - decay * w)        (fan_in, fan_out) from (rows, fan_in) and
-    # (rows, fan_out). Biases do not decay.
+    # (rows, fan_out)
     cdef Py_ssize_t unit
     cdef Span units
-    if p.left == NULL:
-        step.decay = step.shrinkage = step.penalty = 0
-    if rows == 1 and is_plain(p, &step) and (p.left == NULL or p.left.extents == NULL):
+    step = step_of(p, step)
+    if (p.right.height == 1 and p.shards == 1 and is_plain(p, &step)
+            and (p.left == NULL or p.left.extents == NULL)):
         update_online(p, step.rate, patch)
-        return
-    for unit from patch.rows.begin <= unit < patch.rows.end by BLOCK_UNITS:
-        units = Span(unit, min(unit + BLOCK_UNITS, patch.rows.end))
-        update_block(p, &step, Span(0, rows), shards, Patch(units, patch.columns), scratch)
+    elif patch.columns.begin < patch.columns.end:
+        for unit from patch.rows.begin <= unit < patch.rows.end by BLOCK_UNITS:
+            units = Span(unit, min(unit + BLOCK_UNITS, patch.rows.end))
+            update_block(p, &step, shards, Patch(units, patch.columns), scratch)

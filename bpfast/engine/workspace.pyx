@@ -24,6 +24,8 @@ cdef enum:
     MOST_BLOCK_BYTES = 1 << 26
     # The sparsity term needs the first layer's outputs twice. This much is kept, the rest redone.
     KEPT_BYTES = 1 << 24
+    # Bytes between two threads' memory: further than a prefetcher runs past an array's end.
+    DESK_GAP = 1 << 14
 
 
 def block_rows(sizes, Py_ssize_t batch_size, bint sparse):
@@ -65,6 +67,7 @@ cdef class Workspace:
     cdef object memory, data, rate_factors
     cdef readonly int moments
     cdef int threads
+    cdef Py_ssize_t replica_size
     cdef bint busy, configured
 
     def __cinit__(self, plan):
@@ -90,13 +93,12 @@ cdef class Workspace:
         self.lay_out(&arena)
         self.memory = layers, memory
 
-    cdef Parameter take_parameter(self, Arena* arena, Panels shape, const Rows* left,
-                                  const Rows* right, bint sharded) noexcept:
+    cdef Parameter take_parameter(self, Arena* arena, Py_ssize_t height, Py_ssize_t width,
+                                  Py_ssize_t shards) noexcept:
         cdef Parameter p
         cdef int moment
         memset(&p, 0, sizeof(p))
-        p.values, p.left, p.right = shape, left, right
-        p.size = shape.height * padded(shape.width)
+        p.values, p.size = Panels(NULL, height, width, PANEL, False), height * padded(width)
         p.values.data = take_zero_reals(arena, p.size)
         for moment in range(self.moments):
             p.moments[moment] = take_zero_reals(arena, p.size)
@@ -104,34 +106,29 @@ cdef class Workspace:
             p.earlier, p.carry = take_zero_reals(arena, p.size), take_zero_reals(arena, p.size)
         if self.plan.drift:
             p.drift = take_zero_reals(arena, p.size)
-        if sharded:
-            p.partials = take_reals(arena, count_shards(self.t.capacity) * p.size)
+        p.shards, p.place = shards, self.replica_size
+        if shards > 1:
+            self.replica_size += p.size
         p.penalties = <double*>take_zeros(arena, penalty_count(&p), sizeof(double))
         return p
 
     cdef int lay_out_layer(self, Arena* arena, int number) except -1:
         cdef Layer* layer = &self.t.layers[number]
         cdef Parameter* weights = &self.t.parameters[2 * number - 2]
-        cdef Rows* x = &(layer - 1).y
-        cdef Py_ssize_t rows = self.t.capacity, fan_in = x.width
+        cdef Py_ssize_t rows = self.t.capacity, fan_in = (layer - 1).y.width
         cdef Py_ssize_t fan_out = self.plan.layer_sizes[number]
         cdef bint sparse = number == 1 and self.plan.sparse
-        cdef bint sharded = not sparse and is_sharded(fan_in, fan_out, rows)
-        cdef Py_ssize_t panel = PANEL
+        cdef Py_ssize_t shards = 1 if sparse else count_layer_shards(fan_in, fan_out, rows)
         layer.activation = ACTIVATIONS[self.plan.activations[number - 1]]
         if layer.activation == SOFTMAX and number < self.t.depth:
             raise ValueError("Only the output layer can be a softmax.")
         layer.y, layer.delta = take_rows(arena, rows, fan_out), take_rows(arena, rows, fan_out)
         layer.transposed = not sparse and is_narrow(fan_in, fan_out)
         if layer.transposed:
-            weights[0] = self.take_parameter(arena, Panels(NULL, fan_out, fan_in, panel, False),
-                                             &layer.delta, x, sharded)
+            weights[0] = self.take_parameter(arena, fan_out, fan_in, shards)
         else:
-            weights[0] = self.take_parameter(arena, Panels(NULL, fan_in, fan_out, panel, False),
-                                             &self.t.sparse_columns if sparse else x,
-                                             &layer.delta, sharded)
-        weights[1] = self.take_parameter(arena, Panels(NULL, 1, fan_out, panel, False), NULL,
-                                         &layer.delta, count_shards(rows) > 1)
+            weights[0] = self.take_parameter(arena, fan_in, fan_out, shards)
+        weights[1] = self.take_parameter(arena, 1, fan_out, shards)
         layer.weights, layer.biases = weights[0].values, weights[1].values.data
         return 0
 
@@ -139,8 +136,8 @@ cdef class Workspace:
         cdef Training* t = &self.t
         cdef Py_ssize_t inputs = self.plan.layer_sizes[0], units = self.plan.layer_sizes[1]
         cdef Py_ssize_t shards = count_shards(t.capacity)
-        cdef Desk desk
         cdef int number
+        self.replica_size = 0
         if self.plan.sparse:
             t.layers[0].y = take_sparse_rows(arena, t.capacity, inputs, self.plan.stored)
             t.sparse_columns = take_sparse_rows(arena, inputs, t.capacity, self.plan.stored)
@@ -148,8 +145,6 @@ cdef class Workspace:
             t.layers[0].y = take_rows(arena, t.capacity, inputs)
         for number in range(1, t.depth + 1):
             self.lay_out_layer(arena, number)
-        t.targets = take_rows(arena, t.capacity, t.layers[t.depth].y.width)
-        t.row_weights = take_reals(arena, t.capacity)
         t.losses = <double*>take_zeros(arena, shards * LOSS_SPACING, sizeof(double))
         if self.plan.sparsity:
             t.layers[1].penalty = take_zero_reals(arena, padded(units))
@@ -157,15 +152,51 @@ cdef class Workspace:
             t.kept = take_rows(
                 arena, min(t.batch_size, KEPT_BYTES // padded(units) // <int>sizeof(real)), units)
             t.unit_means = <double*>take_zeros(arena, units, sizeof(double))
-        memset(&desk, 0, sizeof(desk))
+        replicas = <real**>take(arena, self.threads, sizeof(real*))
         for number in range(self.threads):
-            t.desks[number] = <Desk*>take(arena, 1, sizeof(Desk))
-            desk.layers = <Layer*>take_zeros(arena, t.depth + 1, sizeof(Layer))
-            desk.duties = <Duty*>take(arena, t.depth + 1, sizeof(Duty))
-            desk.scratch = take_scratch(arena, t.capacity, max(self.plan.layer_sizes))
-            desk.unit_totals = take_reals(arena, padded(units) if self.plan.sparsity else 0)
+            self.lay_out_desk(arena, number, replicas)
+        return 0
+
+    cdef Layer take_rows_apart(self, Arena* arena, int thread, int number) noexcept:
+        # The layer, with rows of the thread's own wherever some size of team can use them.
+        # The first thread has the common rows to itself once the others have left.
+        cdef const Training* t = &self.t
+        cdef Layer layer = t.layers[number]
+        cdef bint works = 0 < thread < count_shards(t.capacity) and self.plan.rule != "signals"
+        cdef Py_ssize_t most_own = t.capacity // 2 + 2
+        if number == 0 and thread > 0 and is_small_input(&layer.y):
+            layer.y = take_rows(arena, t.capacity, layer.y.width)
+        elif works and (number == t.depth or t.parameters[2 * number].shards > 1):
+            layer.y = take_rows(arena, most_own, layer.y.width)
+        if works and number > 0 and t.parameters[2 * number - 2].shards > 1:
+            layer.delta = take_rows(arena, most_own, layer.y.width)
+        return layer
+
+    cdef int lay_out_desk(self, Arena* arena, int thread, real** replicas) except -1:
+        cdef Training* t = &self.t
+        cdef Py_ssize_t shards = count_shards(t.capacity)
+        cdef Desk desk
+        cdef Layer apart
+        cdef int number
+        take(arena, DESK_GAP * (self.threads > 1), 1)
+        t.desks[thread] = <Desk*>take(arena, 1, sizeof(Desk))
+        memset(&desk, 0, sizeof(desk))
+        desk.layers = <Layer*>take_zeros(arena, t.depth + 1, sizeof(Layer))
+        desk.apart = <Layer*>take(arena, t.depth + 1, sizeof(Layer))
+        desk.parameters = <Parameter*>take(arena, 2 * t.depth, sizeof(Parameter))
+        desk.duties = <Duty*>take(arena, t.depth + 1, sizeof(Duty))
+        desk.targets = take_rows(arena, t.capacity, t.layers[t.depth].y.width)
+        desk.row_weights = take_reals(arena, t.capacity)
+        desk.unit_totals = take_reals(arena, padded(t.layers[1].y.width) * self.plan.sparsity)
+        for number in range(t.depth + 1):
+            apart = self.take_rows_apart(arena, thread, number)
             if arena.memory != NULL:
-                t.desks[number][0] = desk
+                desk.apart[number] = apart
+        desk.scratch = take_scratch(arena, t.capacity, max(self.plan.layer_sizes), shards)
+        replica = take_reals(arena, self.replica_size * (1 < self.threads and thread < shards))
+        if arena.memory != NULL:
+            desk.replicas.of, replicas[thread] = replicas, replica
+            t.desks[thread][0] = desk
         return 0
 
     cdef int check_idle(self) except -1:
@@ -194,6 +225,7 @@ cdef class Workspace:
         cdef int number
         if inwards:
             self.check_idle()
+            self.t.cursor.threads = 0
         for number in range(self.t.depth):
             layer = &self.t.layers[number + 1]
             if inwards:
@@ -276,7 +308,7 @@ cdef class Workspace:
         self.check_idle()
         self.data = None
         if (x.table.width != training.layers[0].y.width or t.table.height != height
-                or t.table.width != training.targets.width
+                or t.table.width != training.layers[training.depth].y.width
                 or (sample_weight is not None and sample_weight.shape[0] != height)
                 or x.is_sparse != self.plan.sparse
                 or (x.is_sparse and x.most_stored(training.capacity) > self.plan.stored)):
@@ -284,7 +316,7 @@ cdef class Workspace:
         check_readable(&x.table)
         check_readable(&t.table)
         if order is not None:
-            x.check_order(order)
+            x.check_order(&order[0], order.shape[0])
             # A block has room only for the values of different rows.
             if x.is_sparse and np.bincount(order).max(initial=0) > 1:
                 raise ValueError("An order may not repeat a sparse row.")
@@ -294,7 +326,8 @@ cdef class Workspace:
         training.row_count = order.shape[0] if order is not None else height
         training.cursor.row = training.row_count
         for row in range(training.capacity):
-            training.row_weights[row] = 1
+            for thread in range(self.threads):
+                training.desks[thread].row_weights[row] = 1
         self.inputs, self.order, self.data = x, order, (t, sample_weight)
 
     def unbind(self):
@@ -331,8 +364,8 @@ cdef class Workspace:
         t.pause_at = before + min(max(rows, 0), t.row_count - before)
         # Python has run since the last look. A call may read ahead to the end of its last batch.
         if t.order != NULL:
-            self.inputs.check_order(self.order[
-                before:t.pause_at + min(t.batch_size, t.row_count - t.pause_at)])
+            self.inputs.check_order(t.order + before, t.pause_at - before
+                                    + min(t.batch_size, t.row_count - t.pause_at))
         self.busy = True
         with nogil:
             team.run(train, t, min(threads, self.threads))

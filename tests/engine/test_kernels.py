@@ -86,7 +86,8 @@ def test_training_is_the_twins(target, dtype, sizes, batch_size, name, density, 
 
 @pytest.mark.parametrize("density", [1, 0.05])
 @pytest.mark.parametrize(
-    ("sizes", "rows"), [((1100, 530, 600, 9), 50), ((20, 1030, 1100), 400), ((600, 700, 3), 2)]
+    ("sizes", "rows"),
+    [((1100, 530, 600, 9), 50), ((20, 1030, 1100), 400), ((600, 700, 3), 2), ((500, 800), 150)],
 )
 def test_layers_wider_than_a_cache_block_are_the_twins(target, dtype, sizes, rows, density):
     problem = Problem.draw(sizes, rows, dtype, density=density)
@@ -137,6 +138,24 @@ def test_any_threads_give_the_same_bits(
     solver = SOLVERS["adam"]._replace(batch_size=batch_size)
     alone, losses_alone = problem.run(solver, sparse=sparse)
     together, losses = problem.run(solver, threads=threads, sparse=sparse)
+    assert_same_bits([losses, *together], [losses_alone, *alone])
+
+
+@pytest.mark.parametrize("threads", [[2], [3, 8], [4, 1, 16], [6, 2]])
+@pytest.mark.parametrize("last_batch", [1, 17, 199])
+@pytest.mark.parametrize(
+    ("sizes", "batch_size"),
+    [((16, 100, 26), 200), ((30, 150, 140, 1), 900), ((900, 400, 90, 3), 24), ((9, 9, 2), 2500)],
+)
+def test_replicas_stay_true_as_the_team_and_the_batch_change(
+    sizes, batch_size, last_batch, threads
+):
+    problem = Problem.draw(
+        sizes, 3 * batch_size + last_batch, np.float32, "relu", "identity", "huber"
+    )
+    solver = SOLVERS["sgd"]._replace(batch_size=batch_size)
+    alone, losses_alone = problem.run(solver, 2)
+    together, losses = problem.run(solver, 2, threads)
     assert_same_bits([losses, *together], [losses_alone, *alone])
 
 

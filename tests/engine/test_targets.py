@@ -39,7 +39,7 @@ def test_a_target_that_cannot_run_is_a_clear_error(name, message, monkeypatch):
 @given(
     st.lists(st.integers(40, 600), min_size=2, max_size=3),
     st.sampled_from([1, 3, 40, 210]),
-    st.sampled_from([0.01, 0.1]),
+    st.sampled_from([0.01, 0.1, 0.5]),
 )
 def test_skipping_zeros_changes_no_bit(target, dtype, sizes, batch_size, density):
     problem = Problem.draw(sizes, 2 * batch_size, dtype, "relu", density=density)
