@@ -32,6 +32,8 @@ cdef enum:
     LEAST_SKIPPED_VECTORS = 3
     LEAST_SKIPPED_DEPTH = 24
     SAMPLED_VECTORS = 16
+    # A few rows take such tiles anyway, and wait for the weights that they read.
+    MOST_LIVE_ALONE_PERCENT = 85
     # Rounding into pairs is paid back by a product of at least this size each way.
     LEAST_PAIRED = 32
 
@@ -80,6 +82,8 @@ cdef bint has_zeros_to_skip(const Strip* s, Py_ssize_t stride, Py_ssize_t rows, 
         seen += lanes_left(columns, column)
         column += (columns // (SAMPLED_VECTORS * LANES) + 1) * LANES
         column = column if column < columns else 0
+    if rows < FEW_ROWS:
+        return 100 * live <= MOST_LIVE_ALONE_PERCENT * seen
     # A tile of one row takes as long over a few vectors as over all that it can hold.
     return (100 * live * round_up(vectors, ROW_VECTORS)
             <= (MOST_LIVE_PAIRS_PERCENT if s.paired else MOST_LIVE_PERCENT) * seen * vectors)

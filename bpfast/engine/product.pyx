@@ -121,8 +121,7 @@ cdef inline void take_a(Strip* s, const Product* p, Span rows, Span terms,
         stride = padded((s.depth + 1) // 2) | LANES
         pair_columns(s.a, s.a_row, height, s.depth, scratch.pairs, stride)
         s.a, s.a_row, s.depth = scratch.pairs, stride, (s.depth + 1) // 2
-    if (s.depth >= LEAST_SKIPPED_DEPTH and (a.height >= FEW_ROWS or not p.b.plain)
-            and has_zeros_to_skip(s, s.a_row, height, s.depth, p.c.width)):
+    if s.depth >= LEAST_SKIPPED_DEPTH and has_zeros_to_skip(s, s.a_row, height, s.depth, p.c.width):
         mark_rows(s.a, s.a_row, height, s.depth, scratch.live)
         s.live, s.live_stride = scratch.live, height
 

@@ -1,6 +1,7 @@
 """Threads that live for one long call, and the barrier at which they meet."""
 
 from cpython.pythread cimport (
+    NOWAIT_LOCK,
     WAIT_LOCK,
     PyThread_acquire_lock,
     PyThread_allocate_lock,
@@ -115,6 +116,16 @@ cdef void hand(Seat* seat, Job job, void* task) noexcept nogil:
     wake(seat)
 
 
+cdef void wait_for_exit(Seat* seat) noexcept nogil:
+    # A thread that is awake leaves at once, and sleeping would cost a wake-up.
+    cdef int _
+    for _ in range(SPINS // 16):
+        if PyThread_acquire_lock(seat.gone, NOWAIT_LOCK):
+            return
+        relax()
+    PyThread_acquire_lock(seat.gone, WAIT_LOCK)
+
+
 cdef PyThread_type_lock held_lock() except NULL:
     cdef PyThread_type_lock lock = PyThread_allocate_lock()
     if lock == NULL:
@@ -173,7 +184,7 @@ cdef class Team:
         for index in range(1, self.started):
             hand(&self.seats[index], NULL, NULL)
         for index in range(1, self.started):
-            PyThread_acquire_lock(self.seats[index].gone, WAIT_LOCK)
+            wait_for_exit(&self.seats[index])
         self.started = 1
 
     def close(self):

@@ -38,6 +38,7 @@ cdef struct Shape:
     int vectors
     int walk
     bint paired
+    bint ragged              # B's last vector is cut short
 
 
 cdef struct Wanted:
@@ -99,7 +100,7 @@ cdef inline void add_term(vec* sums, const real* a, Py_ssize_t a_row, const real
     cdef vec scalar
     cdef int r, v, at
     for v in range(shape.vectors):
-        if shape.rows == 1 and shape.walk != LIVE_TERMS and v == shape.vectors - 1:
+        if shape.ragged and v == shape.vectors - 1:
             b[v] = load_first(b_row + v * LANES, tail)
         else:
             b[v] = load(b_row + v * LANES)
@@ -114,7 +115,7 @@ cdef inline void add_term(vec* sums, const real* a, Py_ssize_t a_row, const real
 cdef inline void tile(const Strip* s, Py_ssize_t row, Shape shape) noexcept nogil:
     # Contract. `shape` is a constant. Each element of C is one chain of fmas, in the order of k,
     # so its value depends neither on the tile that it falls in nor on the zeros skipped. C and
-    # `start` hold whole vectors. So does B, except in a tile of one row, which masks its end.
+    # `start` hold whole vectors. So does B, unless it is ragged.
     cdef vec[TILE_ROWS * 4] sums
     cdef int r, v, tail = <int>s.width - (shape.vectors - 1) * LANES
     cdef Py_ssize_t k, a_row = s.a_row, a_step = s.a_step, b_stride = s.b_stride
@@ -165,18 +166,20 @@ cdef inline void tiles(const Strip* s, Span* left, int rows, Shape shape) noexce
 
 cdef inline void cover_with(const Strip* s, Span rows, Shape shape, int vectors) noexcept nogil:
     shape.vectors = vectors
-    if shape.walk == EVERY_TERM and vectors <= TILE_VECTORS and s.width == vectors * LANES:
+    if shape.walk == EVERY_TERM and vectors <= TILE_VECTORS and not shape.ragged:
         if vectors == 1:
-            tiles(s, &rows, 2 * TILE_ROWS, shape)
+            # Under eight sums in flight, a tile waits for its own results.
+            tiles(s, &rows, 12, shape)
+            tiles(s, &rows, 10, shape)
+            tiles(s, &rows, 8, shape)
         tiles(s, &rows, TILE_ROWS, shape)
         tiles(s, &rows, 4, shape)
         tiles(s, &rows, 2, shape)
     tiles(s, &rows, 1, shape)
 
 
-cdef inline void cover(const Strip* s, Span rows, int walk, bint paired) noexcept nogil:
+cdef inline void cover_as(const Strip* s, Span rows, Shape shape) noexcept nogil:
     cdef Py_ssize_t vectors = padded(s.width) // LANES
-    cdef Shape shape = Shape(0, 0, walk, paired)
     if vectors == 1:
         cover_with(s, rows, shape, 1)
     elif vectors == 2:
@@ -195,22 +198,26 @@ cdef inline void cover(const Strip* s, Span rows, int walk, bint paired) noexcep
         cover_with(s, rows, shape, ROW_VECTORS)
 
 
-cdef void cover_every_term(const Strip* s, Span rows) noexcept nogil:
-    if PAIRS and s.paired:
-        cover(s, rows, EVERY_TERM, True)
+cdef inline void cover(const Strip* s, Span rows, int walk) noexcept nogil:
+    if PAIRS and walk != STORED_TERMS and s.paired:
+        cover_as(s, rows, Shape(0, 0, walk, True, False))
+    elif s.width % LANES:
+        cover_as(s, rows, Shape(0, 0, walk, False, True))
     else:
-        cover(s, rows, EVERY_TERM, False)
+        cover_as(s, rows, Shape(0, 0, walk, False, False))
+
+
+# Each walk has a function to itself, or the compiler spills registers in their loops.
+cdef void cover_every_term(const Strip* s, Span rows) noexcept nogil:
+    cover(s, rows, EVERY_TERM)
 
 
 cdef void cover_stored_terms(const Strip* s, Span rows) noexcept nogil:
-    cover(s, rows, STORED_TERMS, False)
+    cover(s, rows, STORED_TERMS)
 
 
 cdef void cover_word(const Strip* s, Span rows) noexcept nogil:
-    if PAIRS and s.paired:
-        cover(s, rows, LIVE_TERMS, True)
-    else:
-        cover(s, rows, LIVE_TERMS, False)
+    cover(s, rows, LIVE_TERMS)
 
 
 cdef inline void cover_live_terms(Strip s, Span rows) noexcept nogil:
