@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks import datasets
+from benchmarks.timing import settle
 
 ALPHA = 1e-4
 
@@ -39,6 +40,7 @@ class Case(NamedTuple):
 
     def load(self, folder: Path | None, precision: str) -> tuple[str, np.ndarray, np.ndarray]:
         name, (X, y) = datasets.load(self.data, folder, self.rows, self.sizes[0], self.sizes[-1])
+        settle()
         dtype = np.float64 if precision == "float64" else np.float32
         return name, X.astype(dtype), y.astype(dtype) if self.sizes[-1] == 1 else y
 

@@ -26,6 +26,11 @@ def best_of(work: Callable[[], Result], repeats: int = REPEATS) -> tuple[float, 
     return min(times), result
 
 
+def settle() -> None:
+    """Wait until the BLAS threads that made the data have stopped spinning."""
+    time.sleep(0.3)
+
+
 def per_call(work: Callable[[], Any], seconds: float = 0.1) -> float:
     """The time of one short call, from the best of several loops."""
     count = max(1, int(seconds / best_of(work)[0]))

@@ -84,10 +84,9 @@ cdef Patch product_patch(Product product, bint shared, Span own, const Member* m
                      column_unit(&product), True)
 
 
-cdef inline bint is_worth_sharing(const Layer* layer, Py_ssize_t rows, int threads) noexcept nogil:
-    cdef const Panels* weights = &layer.weights
-    cdef double work = <double>max(rows, 2 * FEW_ROWS) * weights.height * padded(weights.width)
-    return threads > 1 and work >= <double>SHARED_WORK * LANES * threads
+cdef inline double most_sharers(double weights, Py_ssize_t rows) noexcept nogil:
+    # The threads among which a layer's units are worth cutting.
+    return max(rows, 2 * FEW_ROWS) * weights / (SHARED_WORK * LANES)
 
 
 cdef Duty duty_for(const Layer* layer, int number, Py_ssize_t shards, Py_ssize_t capacity, Span own,
@@ -99,7 +98,7 @@ cdef Duty duty_for(const Layer* layer, int number, Py_ssize_t shards, Py_ssize_t
     cdef Py_ssize_t fan_out = layer.y.width
     cdef int workers = count_workers(capacity, me.count)
     cdef Duty duty
-    duty.shared = is_worth_sharing(layer, capacity, me.count) and (
+    duty.shared = 1 < me.count <= most_sharers(weights.height * padded(weights.width), capacity) and (
         workers < me.count or (shards < workers and 2 * fan_out >= 3 * capacity))
     duty.replicated = 1 < workers <= shards and not duty.shared
     duty.forward = product_patch(forward_product(layer, IDENTITY), duty.shared, own, me)

@@ -168,10 +168,7 @@ cdef inline void cover_with(const Strip* s, Span rows, Shape shape, int vectors)
     shape.vectors = vectors
     if shape.walk == EVERY_TERM and vectors <= TILE_VECTORS and not shape.ragged:
         if vectors == 1:
-            # Under eight sums in flight, a tile waits for its own results.
-            tiles(s, &rows, 12, shape)
-            tiles(s, &rows, 10, shape)
-            tiles(s, &rows, 8, shape)
+            tiles(s, &rows, 2 * TILE_ROWS, shape)
         tiles(s, &rows, TILE_ROWS, shape)
         tiles(s, &rows, 4, shape)
         tiles(s, &rows, 2, shape)

@@ -36,6 +36,13 @@ def block_rows(sizes, Py_ssize_t batch_size, bint sparse):
     return min(batch_size, rows, max(MOST_BLOCK_BYTES // row_bytes, 4 * FEW_ROWS))
 
 
+def most_threads(sizes, Py_ssize_t batch_size, bint sparse):
+    """The threads that a step has parts for: shards of its rows, or units of its largest layer."""
+    rows = block_rows(sizes, batch_size, sparse)
+    weights = max([float(fan_in) * fan_out for fan_in, fan_out in zip(sizes, sizes[1:])])
+    return max(count_shards(rows), int(most_sharers(weights, rows)))
+
+
 cdef real* take_zero_reals(Arena* arena, size_t count) noexcept nogil:
     return <real*>take_zeros(arena, count, sizeof(real))
 

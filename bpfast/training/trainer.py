@@ -89,7 +89,9 @@ class Trainer:
         batch_size = min(solver.batch_size or rows, rows)
         row_work = work_per_row(sizes, batch_size, inputs.mean_stored())
         threads = useful_threads(row_work, batch_size, rows * min(epochs, 1000))
-        threads = min(threads, layers.count_threads()) if threads > 1 else 1
+        if threads > 1:
+            parts = kernels.most_threads(sizes, batch_size, inputs.is_sparse)
+            threads = min(threads, parts, layers.count_threads())
         plan = Plan(sizes, layers.activations, solver.rule, batch_size, threads)
         plan = plan._replace(sparsity=bool(objective.sparsity_weight), drift=bool(objective.drift))
         if inputs.is_sparse:
