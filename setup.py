@@ -16,7 +16,7 @@ GENERATED = Path("build/generated")
 TARGETS = {"baseline": ["-DBPFAST_BYTES=16"]}
 if sysconfig.get_platform().endswith(("x86_64", "amd64")):
     TARGETS["avx2"] = ["-DBPFAST_BYTES=32", "-mavx2", "-mfma"]
-    TARGETS["avx512"] = ["-DBPFAST_BYTES=64", "-mavx512f", "-mavx512dq", "-mfma"]
+    TARGETS["avx512"] = ["-DBPFAST_BYTES=64", "-mavx512f", "-mavx512dq", "-mfma", "-mprfchw"]
 MODULES = {
     f"{target}_float{bits}": [*flags, f"-DBPFAST_BITS={bits}"]
     for target, flags in TARGETS.items()

@@ -45,15 +45,14 @@ cdef inline Py_ssize_t selected(const Selection* selection, Py_ssize_t row) noex
 cdef void gather_labels(const Table* table, Selection selection, Span rows,
                         Rows target) noexcept nogil:
     cdef real rest = table.smoothing / table.width, peak = 1 - table.smoothing + rest
-    cdef Py_ssize_t row, column, row_bytes = table.row_bytes
+    cdef Py_ssize_t row, column, row_bytes = table.row_bytes, last = padded(target.width) - LANES
     cdef const char* values = table.values
     cdef int32_t label
-    cdef vec background
-    for column from 0 <= column < target.width by LANES:
-        background = within(target.width, column, splat(rest), 0)
-        for row in range(rows.begin, rows.end):
-            store(row_of(&target, row) + column, background)
+    cdef vec end = within(target.width, last, splat(rest), 0)
     for row in range(rows.begin, rows.end):
+        for column from 0 <= column < last by LANES:
+            store(row_of(&target, row) + column, splat(rest))
+        store(row_of(&target, row) + last, end)
         label = (<const int32_t*>(values + selected(&selection, row) * row_bytes))[0]
         if 0 <= label < target.width:
             row_of(&target, row)[label] = peak

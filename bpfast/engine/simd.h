@@ -14,9 +14,10 @@
 #define atomic_get(p) __atomic_load_n(p, __ATOMIC_SEQ_CST)
 #define atomic_swap(p, value) __atomic_exchange_n(p, value, __ATOMIC_SEQ_CST)
 #define atomic_add(p, value) __atomic_fetch_add(p, value, __ATOMIC_SEQ_CST)
-/* Into the first cache, or only the second. */
+/* Into the first cache; only the second; or there, and out of every other core's. */
 #define prefetch(p) __builtin_prefetch(p, 0, 3)
 #define prefetch_far(p) __builtin_prefetch(p, 0, 2)
+#define prefetch_to_write(p) __builtin_prefetch(p, 1, 2)
 
 #if defined(__x86_64__)
 #define relax() __builtin_ia32_pause()

@@ -8,6 +8,7 @@ cdef extern from "simd.h" nogil:
     void relax()
     void prefetch(const void* p)
     void prefetch_far(const void* p)
+    void prefetch_to_write(const void* p)
 
     const uint64_t FLUSH_DENORMALS
     uint64_t get_float_mode()

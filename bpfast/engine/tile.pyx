@@ -11,6 +11,7 @@ from bpfast.engine.simd cimport (
     lowest_bit,
     pair_fma,
     prefetch_far,
+    prefetch_to_write,
     real,
     splat,
     store,
@@ -42,10 +43,10 @@ cdef struct Shape:
 
 
 cdef struct Wanted:
-    # Arrays laid out like C, or NULL. Each piece of a dense strip brings one of them to the cache.
-    const real* now
-    const real* next
-    const real* last
+    # Arrays laid out like C, which a dense strip brings to the cache as it goes.
+    const real* now          # during this piece, or NULL for nothing at all
+    const real* next         # during the next piece
+    const real* common       # which other cores have read, and this one is about to write
 
 
 cdef struct Strip:
@@ -134,6 +135,7 @@ cdef inline void tile(const Strip* s, Py_ssize_t row, Shape shape) noexcept nogi
         pace = TILE_ROWS * s.c_stride * sizeof(real) // s.depth
         for k in range(s.depth):
             prefetch_far(<const char*>(s.wanted.now + row * s.c_stride) + k * pace)
+            prefetch_to_write(<const char*>(s.wanted.common + row * s.c_stride) + k * pace)
             add_term(sums, a + k * a_step, a_row, b + k * b_stride, tail, shape)
     elif shape.walk == EVERY_TERM:
         for k in range(s.depth):
@@ -242,7 +244,7 @@ cdef inline void cover_in_pieces(Strip s, Span rows) noexcept nogil:
         s.b, s.start, s.c = s.b + s.width, s.start + s.width, s.c + s.width
         if s.finish == GATE:
             s.gate += s.width
-        s.wanted = Wanted(s.wanted.next, s.wanted.last, NULL)
+        s.wanted = Wanted(s.wanted.next, NULL, s.wanted.common)
         left, pieces = left - s.width // LANES, pieces - 1
 
 

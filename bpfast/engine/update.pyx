@@ -137,12 +137,11 @@ cdef void update_online(const Parameter* p, real rate, Patch patch) noexcept nog
 
 
 cdef inline Wanted state_at(const Parameter* p, Py_ssize_t at) noexcept nogil:
-    # The values come last, since the backward pass has just read them.
-    cdef Wanted wanted = Wanted(p.values.data + at, NULL, NULL)
-    cdef int moment
-    for moment in range(2):
-        if p.moments[moment] != NULL:
-            wanted = Wanted(p.moments[moment] + at, wanted.now, wanted.next)
+    cdef Wanted wanted = Wanted(p.values.data + at, NULL, p.values.data + at)
+    if p.moments[0] != NULL:
+        wanted.now = p.moments[0] + at
+    if p.moments[1] != NULL:
+        wanted.next = p.moments[1] + at
     return wanted
 
 
