@@ -27,6 +27,7 @@ def fit_memmap(rows: int, dtype: str, order: Any, early_stopping: bool) -> dict[
         X = np.memmap(path, dtype, "w+", shape=(rows, 32), order=order)
         for piece in np.array_split(X, 100):
             piece[:] = random.integers(2, size=piece.shape)
+        X.flush()  # or the disk would be written during the fit
         X = np.memmap(path, dtype, "r", shape=X.shape, order=order)
         y = (X[:, 0] + X[:, 1]).astype(np.int8)
         model = bpfast.MLPClassifier(max_iter=1, precision="float32", early_stopping=early_stopping)

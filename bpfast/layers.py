@@ -1,6 +1,7 @@
 """The model itself: plain arrays and the names of their activations, and prediction from them."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,9 +16,35 @@ if TYPE_CHECKING:
     from bpfast.engine.interface import Predictor
 
 
-def _shape(array: Any) -> tuple[int, ...]:
+Shapes = tuple[tuple[int, ...], ...]
+
+
+def _shapes(arrays: Sequence[Any]) -> Shapes:
     # np.shape's dispatch costs as much as a small layer's arithmetic.
-    return array.shape if type(array) is np.ndarray else np.shape(array)
+    return tuple([a.shape if type(a) is np.ndarray else np.shape(a) for a in arrays])
+
+
+@lru_cache
+def _layer_sizes(matrices: Shapes, vectors: Shapes) -> tuple[int, ...]:
+    if not matrices or len(matrices) != len(vectors):
+        raise ValueError(
+            f"There are {len(matrices)} weight arrays and {len(vectors)} bias arrays, but "
+            f"each layer needs one of each."
+        )
+    for number, (shape, vector) in enumerate(zip(matrices, vectors, strict=True)):
+        if len(shape) != 2 or 0 in shape:
+            raise ValueError(f"weights[{number}] has shape {shape}, not (fan_in, fan_out).")
+        if number and shape[0] != matrices[number - 1][1]:
+            raise ValueError(
+                f"weights[{number}] has {shape[0]} rows, but the layer before it has "
+                f"{matrices[number - 1][1]} units."
+            )
+        if vector != shape[1:]:
+            raise ValueError(
+                f"biases[{number}] has shape {vector}, but weights[{number}] has "
+                f"{shape[1]} columns."
+            )
+    return (matrices[0][0], *(shape[1] for shape in matrices))
 
 
 class OutputOverflowError(ValueError):
@@ -51,26 +78,7 @@ class Layers(Record):
     @property
     def layer_sizes(self) -> tuple[int, ...]:
         """The number of inputs, then of each layer's units."""
-        shapes = [_shape(matrix) for matrix in self.weights]
-        if not shapes or len(shapes) != len(self.biases):
-            raise ValueError(
-                f"There are {len(shapes)} weight arrays and {len(self.biases)} bias arrays, but "
-                f"each layer needs one of each."
-            )
-        for number, (shape, vector) in enumerate(zip(shapes, self.biases, strict=True)):
-            if len(shape) != 2 or 0 in shape:
-                raise ValueError(f"weights[{number}] has shape {shape}, not (fan_in, fan_out).")
-            if number and shape[0] != shapes[number - 1][1]:
-                raise ValueError(
-                    f"weights[{number}] has {shape[0]} rows, but the layer before it has "
-                    f"{shapes[number - 1][1]} units."
-                )
-            if _shape(vector) != shape[1:]:
-                raise ValueError(
-                    f"biases[{number}] has shape {np.shape(vector)}, but weights[{number}] has "
-                    f"{shape[1]} columns."
-                )
-        return (shapes[0][0], *(shape[1] for shape in shapes))
+        return _layer_sizes(_shapes(self.weights), _shapes(self.biases))
 
     @property
     def activations(self) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """Backpropagation as the textbook states it."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, ClassVar, Self
 
@@ -17,6 +18,7 @@ from bpfast.arrays import (
     as_sample_weight,
     as_table,
     finite_source,
+    is_finite,
     is_sparse,
     mean_weight,
     training_dtype,
@@ -266,7 +268,7 @@ class Network(Layers):
         weights, biases = gradient = empty_like_layers(self.layer_sizes, dtype)
         with Trainer(self, dtype, examples, objective, Solver("gradient")) as trainer:
             loss = trainer.gradient(gradient)
-        _refuse_overflow([loss, *weights, *biases], "loss and gradient")
+        _refuse_overflow(weights + biases, "loss and gradient", loss)
         return loss, weights, biases
 
     def train(
@@ -388,6 +390,6 @@ class Network(Layers):
         return Examples(inputs, source)
 
 
-def _refuse_overflow(arrays: Any, what: str) -> None:
-    if not all(np.isfinite(array).all() for array in arrays):
+def _refuse_overflow(arrays: Iterable[Array], what: str, loss: float = 0.0) -> None:
+    if not (math.isfinite(loss) and all(map(is_finite, arrays))):
         raise ValueError(f"The {what} overflow. Scale X and T down, or use float64.")

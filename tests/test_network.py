@@ -304,3 +304,16 @@ def test_network_imports_neither_scikit_learn_nor_scipy():
         "sys.exit('sklearn' in sys.modules or 'scipy' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_a_refused_change_of_solver_keeps_the_old_solvers_state():
+    refused, untouched = (Network((2, 4, 1), random_state=0) for _ in range(2))
+    for net in (refused, untouched):
+        net.train(*XOR, epochs=3, solver="adam")
+    kept, refused.weights[0][0, 0] = refused.weights[0][0, 0], np.nan
+    with pytest.raises(ValueError, match=r"weights\[0\] contains NaN"):
+        refused.train(*XOR, epochs=1, solver="rprop")
+    refused.weights[0][0, 0] = kept
+    for net in (refused, untouched):
+        net.train(*XOR, epochs=3, solver="adam")
+    assert_same_model(refused, untouched)

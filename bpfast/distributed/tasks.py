@@ -11,7 +11,7 @@ from bpfast.training.flat import flatten, unflatten
 from bpfast.training.objective import Examples, Objective
 from bpfast.training.solver import Solver
 from bpfast.training.state import TrainingState
-from bpfast.training.trainer import Trainer
+from bpfast.training.trainer import Trainer, evaluate
 
 
 class Chunk(NamedTuple):
@@ -128,8 +128,8 @@ def loss_sum(chunk: Chunk, job: Job, point: Array) -> Array:
     """The weighted sum of the rows' losses, and the sum of their weights."""
     examples = job.examples(chunk)
     objective = job.estimator._loss()._replace(reduction="sum")
-    with Trainer(job.at(point), job.dtype, examples, objective, Solver("evaluate")) as trainer:
-        return np.array([trainer.run(), weight_sum(chunk, job)])
+    loss = evaluate(job.at(point), job.dtype, examples, objective)
+    return np.array([loss, weight_sum(chunk, job)])
 
 
 def weight_sum(chunk: Chunk, job: Job) -> float:

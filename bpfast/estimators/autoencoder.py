@@ -24,7 +24,7 @@ from bpfast.training.loop import Watcher
 from bpfast.training.objective import Examples, Objective
 from bpfast.training.solver import Solver, solver_for
 from bpfast.training.stopping import Patience
-from bpfast.training.trainer import Trainer, Trains
+from bpfast.training.trainer import Trainer, Trains, evaluate
 
 START = uniform(lambda fan_in, fan_out: math.sqrt(6 / (fan_in + fan_out + 1)), zero_biases=True)
 # Epochs without progress that SGD and Adam put up with.
@@ -274,7 +274,4 @@ class SparseAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Autoe
         network, table = self._fitted_network(), self._table(X)
         dtype = network.dtype_for(table)
         source = finite_source(table, "X", dtype)
-        with Trainer(
-            network, dtype, Examples(source, source), Objective(), Solver("evaluate")
-        ) as trainer:
-            return -trainer.run()
+        return -evaluate(network, dtype, Examples(source, source), Objective())

@@ -10,8 +10,7 @@ from sklearn.model_selection import train_test_split
 from bpfast.arrays import Array, as_sample_weight, finite_source
 from bpfast.estimators.base import check_lengths
 from bpfast.training.objective import Examples
-from bpfast.training.solver import Solver
-from bpfast.training.trainer import Trainer
+from bpfast.training.trainer import evaluate
 
 if TYPE_CHECKING:
     from bpfast.estimators.mlp import MLP, Targets
@@ -73,12 +72,7 @@ def scorer_for(
             finite_source(table, "X", dtype), targets.source, targets.sample_weight, rows
         )
         objective = model._loss()._replace(mean_weight=1.0 if weights is None else weights.mean())
-
-        def minus_loss() -> float:
-            with Trainer(network, dtype, examples, objective, Solver("evaluate")) as trainer:
-                return -trainer.run()
-
-        return minus_loss
+        return lambda: -evaluate(network, dtype, examples, objective)
     scorer = check_scoring(model, model.scoring)
     X_val, y_val = pick(X if "feature_names_in_" in vars(model) else table), pick(targets.y)
     extra = {} if weights is None else {"sample_weight": weights}

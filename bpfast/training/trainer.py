@@ -98,13 +98,16 @@ class Trainer:
             # Rounded up, so that the next call can usually keep the workspace.
             stored = inputs.most_stored(kernels.block_rows(sizes, batch_size, True))
             plan = plan._replace(sparse=True, stored=1 << stored.bit_length())
+        self.arrays, self._claimed = layers.arrays_as(dtype), False
+        if state is not None and state.solver not in (None, solver.name):
+            # Another solver's state is about to go, so bad weights must be refused first.
+            layers.refuse_non_finite(dtype)
         if state is not None and self._moves:
             self.workspace = state.workspace(solver.name, plan, kernels)
         else:
             self.workspace = kernels.Workspace(plan)
             if state is not None:
                 state.forget_solver()
-        self.arrays, self._claimed = layers.arrays_as(dtype), False
         self._team, self._pacer = Team(threads), Pacer(threads, row_work)
         self._brief = threads == 1 and self._pacer.rows >= rows
         self._order, self._shuffle, self._seed = examples.rows, None, 0
@@ -258,3 +261,9 @@ class Trainer:
             for number, array in signals.items():
                 self.workspace.store_error_signals(number, array[start:stop])
             start = stop
+
+
+def evaluate(layers: Layers, dtype: np.dtype, examples: Examples, objective: Objective) -> float:
+    """The objective's value on all of the examples."""
+    with Trainer(layers, dtype, examples, objective, Solver("evaluate")) as trainer:
+        return trainer.run()

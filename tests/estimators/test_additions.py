@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import twin
 from samples import KINDS, assert_same_model, make, mlp, weights_of
-from sklearn import metrics
+from sklearn import config_context, metrics
 from sklearn.callback import FitCallback, ProgressBar, ScoringMonitor
 from sklearn.utils.class_weight import compute_sample_weight
 
@@ -153,6 +153,14 @@ def test_a_callback_stops_the_other_estimators(model):
     model.set_callbacks(callback).fit(*make())
     assert callback.events.count("begin") == callback.events.count("end") == 4
     assert not np.array_equal(weights_of(callback.copies[0]), weights_of(callback.copies[2]))
+
+
+@pytest.mark.parametrize("model", [mlp(bpfast), bpfast.TabularClassifier()])
+def test_weights_are_not_routed_to_a_callback_that_takes_none(model):
+    (X, y), callback = make(), StopAfter(2)
+    with config_context(enable_metadata_routing=True):
+        model.set_callbacks(callback).fit(X, y, sample_weight=1 + np.arange(len(y)) % 3)
+    assert callback.events.count("end") == 3
 
 
 def test_scikit_learns_callbacks_work(capsys):
