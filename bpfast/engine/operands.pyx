@@ -25,6 +25,8 @@ from bpfast.engine.simd cimport (
 cdef enum:
     # Rows of B in a block. With as many columns of A, it has to fit the second cache.
     DEPTH = 512
+    # A block of A may be deeper while it has no more values than this.
+    SMALL_BLOCK = MARKS * DEPTH
     # Skipping zeros has a price, which is paid back if at most this share of the terms is left,
     # in a product at least so wide and so deep.
     MOST_LIVE_PERCENT = 66

@@ -161,6 +161,9 @@ cdef void multiply(const Product* p, Patch patch, const Scratch* scratch) noexce
     cdef Strip s
     s.c_stride, s.paired = p.c.stride, not sparse and is_paired(p.a.height, p.a.width, p.c.width)
     s.sums, s.wanted = scratch.sums, Wanted(NULL, NULL, NULL)
+    if not (packs or s.paired):
+        # Each block writes C, which other cores may share. Few rows need fewer blocks.
+        depth = max(depth, SMALL_BLOCK // p.a.height // MARKS * MARKS)
     for k from 0 <= k < p.a.width by depth:
         terms = Span(k, min(k + depth, p.a.width))
         take_a(&s, p, patch.rows, terms, scratch)
