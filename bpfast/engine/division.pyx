@@ -98,8 +98,8 @@ cdef Duty duty_for(const Layer* layer, int number, Py_ssize_t shards, Py_ssize_t
     cdef Py_ssize_t fan_out = layer.y.width
     cdef int workers = count_workers(capacity, me.count)
     cdef Duty duty
-    duty.shared = 1 < me.count <= most_sharers(weights.height * padded(weights.width), capacity) and (
-        workers < me.count or (shards < workers and 2 * fan_out >= 3 * capacity))
+    duty.shared = (1 < me.count <= most_sharers(weights.height * padded(weights.width), capacity)
+                   and (workers < me.count or (shards < workers and 2 * fan_out >= 3 * capacity)))
     duty.replicated = 1 < workers <= shards and not duty.shared
     duty.forward = product_patch(forward_product(layer, IDENTITY), duty.shared, own, me)
     duty.backward = duty.forward

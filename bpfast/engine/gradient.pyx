@@ -125,6 +125,7 @@ cdef inline void descent(Strip s, Shards shards, Span units, real* target,
     # x.T @ delta, for some of A's rows. With no x, as for biases, the sum of delta's rows.
     # Like the bits of a counter, two sums over equally many shards carry into one.
     cdef Py_ssize_t shard, carries, size = (units.end - units.begin) * s.width
+    cdef real* vacant = target
     cdef real* below
     if s.a != NULL:
         s.a += units.begin * s.a_row
@@ -132,23 +133,25 @@ cdef inline void descent(Strip s, Shards shards, Span units, real* target,
         s.extents += units.begin
     if s.live != NULL:
         s.live += units.begin
-    s.c = target
     for shard in range(shards.count):
-        s.depth = terms_of(&s, shards, shard)
+        s.depth, s.c, s.sums, s.finish = terms_of(&s, shards, shard), vacant, NULL, STORE
+        carries = shard
         if s.a == NULL:
             sum_rows(s.b, s.b_stride, s.depth, s.width, s.c)
         else:
+            if carries & 1:
+                s.c, s.sums, s.finish = target if vacant == stack else vacant - size, vacant, ADD
+                carries >>= 1
             multiply_strip(&s, Span(0, units.end - units.begin))
             s.a += s.depth * s.a_step
         s.b += s.depth * s.b_stride
         if s.live != NULL:
             s.live += words_for(s.depth) * s.live_stride
-        carries = shard
         while carries & 1:
             below = target if s.c == stack else s.c - size
             add_to(below, s.c, size)
             s.c, carries = below, carries >> 1
-        s.c = stack if s.c == target else s.c + size
+        vacant = stack if s.c == target else s.c + size
 
 
 cdef void store_descent(const Parameter* p, Shards shards, real* target,

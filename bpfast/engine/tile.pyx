@@ -26,6 +26,7 @@ cdef enum:
     STORE = 0
     RECTIFY = 1
     GATE = 2
+    ADD = 3                  # to what C holds
     # Which terms of its sums a tile visits.
     EVERY_TERM = 0
     LIVE_TERMS = 1
@@ -73,11 +74,13 @@ cdef struct Strip:
     const real* gate         # GATE: the ReLU outputs, laid out like C
 
 
-cdef inline vec finished(int finish, vec total, const real* gate) noexcept nogil:
+cdef inline vec finished(int finish, vec total, const real* other) noexcept nogil:
     if finish == RECTIFY:
         return activate(RELU, total)
     if finish == GATE:
-        return times_slope(RELU, load(gate), total)
+        return times_slope(RELU, load(other), total)
+    if finish == ADD:
+        return load(other) + total
     return total
 
 
@@ -154,6 +157,8 @@ cdef inline void tile(const Strip* s, Py_ssize_t row, Shape shape) noexcept nogi
         store_tile(s, row, sums, shape, RECTIFY)
     elif s.finish == GATE:
         store_tile(s, row, sums, shape, GATE)
+    elif s.finish == ADD:
+        store_tile(s, row, sums, shape, ADD)
     else:
         store_tile(s, row, sums, shape, STORE)
 
