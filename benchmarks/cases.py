@@ -38,6 +38,10 @@ class Case(NamedTuple):
         first, *rest = (m * n for m, n in pairwise(self.sizes))
         return 2 * self.batch * (2 * first + 3 * sum(rest))
 
+    @property
+    def weights(self) -> int:
+        return sum(m * n for m, n in pairwise(self.sizes))
+
     def load(self, folder: Path | None, precision: str) -> tuple[str, np.ndarray, np.ndarray]:
         name, (X, y) = datasets.load(self.data, folder, self.rows, self.sizes[0], self.sizes[-1])
         settle()

@@ -13,7 +13,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from benchmarks import datasets
 from benchmarks.cases import Case
 from benchmarks.report import Table
-from benchmarks.timing import at_its_best, best_of, isolated, per_call
+from benchmarks.timing import at_its_best, best_of, isolated, peak, per_call, reading
 
 OURS, THEIRS = "bpfast", "sklearn.neural_network"
 
@@ -76,6 +76,11 @@ def race(
     table.add_race(name, isolated(work, OURS, *arguments), theirs, scale)
 
 
+def add_floors(table: Table, arithmetic: float, size: int) -> None:
+    """Give the last row its arithmetic at the peak, and its time to read `size` bytes, in µs."""
+    table.rows[-1] |= {"arithmetic": 1e6 * arithmetic, "reading": 1e6 * isolated(reading, size)}
+
+
 def drop_in(options: Namespace) -> Iterator[Table]:
     """Sparse, L-BFGS, small and early-stopping fits, and partial_fit, beside scikit-learn."""
     table, folder = Table("Fits in float64 (ms an iteration)"), options.data
@@ -104,10 +109,12 @@ def drop_in(options: Namespace) -> Iterator[Table]:
         )
     yield table
 
-    table = Table("partial_fit in float64 (µs a call)")
+    table, most = Table("partial_fit in float64 (µs a call)"), isolated(peak, "float64")
     for sizes in ((16, 100, 26), (64, 100, 10), (11, 100, 1), (784, 100, 10)):
         for case in (Case(sizes, rows, rows, 1) for rows in (1, 32)):
             race(table, case.name, 1e6, partial_fit, case)
+            # The model's weights, their copy in the workspace, and Adam's two moments.
+            add_floors(table, case.operations / most, 4 * 8 * case.weights)
     yield table
 
 
@@ -123,7 +130,7 @@ def with_and_without_early_stopping(case: Case, folder: Path | None) -> tuple[fl
 
 def prediction(options: Namespace) -> Iterator[Table]:
     """predict_proba on one row and on many, beside ONNX Runtime."""
-    table = Table("predict_proba in float32 (µs a call)")
+    table, most = Table("predict_proba in float32 (µs a call)"), isolated(peak, "float32")
     for sizes, data in (
         ((16, 100, 26), "letter"),
         ((64, 100, 10), "synthetic"),
@@ -133,4 +140,5 @@ def prediction(options: Namespace) -> Iterator[Table]:
     ):
         for case in (Case(sizes, rows, rows, 3, data) for rows in (1, 10_000)):
             race(table, case.name, 1e6, predict, case, options.data, peer="onnxruntime")
+            add_floors(table, 2 * case.batch * case.weights / most, 4 * case.weights)
     yield table

@@ -75,11 +75,20 @@ def at_its_best(work: Callable[..., Any], *arguments: Any, large: bool = False) 
 def peak(precision: str) -> float:
     """Floating-point operations a second, with every core running nothing but fmas."""
     from bpfast import engine
+    from bpfast.arrays import DTYPES
 
-    burn, cores = engine.kernels(np.dtype(precision)).burn, cpu_count()
+    burn, cores = engine.kernels(DTYPES[precision], precision == "bfloat16").burn, cpu_count()
     with ThreadPoolExecutor(cores) as pool:
         seconds, results = best_of(lambda: list(pool.map(burn, [100_000_000] * cores)), 5)
     return sum(operations for operations, _ in results) / seconds
+
+
+def reading(size: int) -> float:
+    """The seconds that one core takes to read so many bytes, again and again."""
+    from bpfast.arrays import is_finite
+
+    values, nothing = np.ones((1, size // 8)), np.ones((1, 1))
+    return per_call(lambda: is_finite(values), 0.02) - per_call(lambda: is_finite(nothing), 0.02)
 
 
 def machine() -> dict[str, Any]:

@@ -26,7 +26,7 @@ def compare(title: str, chosen: Sequence[Case], precision: str, options: Namespa
     table = Table(f"{title} in {precision} (µs a step)")
     # Against bfloat16, a peer may use that or float32.
     precisions = {"bfloat16": ["float32", "bfloat16"]}.get(precision, [precision])
-    most = isolated(peak, precisions[0])
+    most = isolated(peak, precision)
     for case in chosen:
         seconds, loss = isolated(with_estimators.train_bpfast, case, options.data, precision)
         theirs = {
@@ -40,8 +40,7 @@ def compare(title: str, chosen: Sequence[Case], precision: str, options: Namespa
         row: dict[str, Any] = {"case": case.name, "data": case.load(options.data, precision)[0]}
         row["bpfast"] = 1e6 * seconds / case.steps
         row |= {name: 1e6 * result[0] / case.steps for name, result in theirs.items()}
-        if precision != "bfloat16":
-            row["floor"] = 1e6 * case.operations / most
+        row["floor"] = 1e6 * case.operations / most
         row["ratio"] = best_seconds / seconds
         if "sklearn" in theirs:
             row["× sklearn"] = theirs["sklearn"][0] / seconds
@@ -51,7 +50,7 @@ def compare(title: str, chosen: Sequence[Case], precision: str, options: Namespa
     table.note_mean("ratio", "Against each case's best peer")
     if "sklearn" in options.peers:
         table.note_mean("× sklearn", "Against scikit-learn")
-    table.notes.append(f"Peak of all cores in {precisions[0]}: {most / 1e9:.0f} GFLOP/s.")
+    table.notes.append(f"Peak of all cores in {precision}: {most / 1e9:.0f} GFLOP/s.")
     return table
 
 

@@ -2,9 +2,11 @@
 
 from bpfast.engine.simd cimport (
     LANES,
+    PAIRS,
     first_lane,
     fma,
     load_first,
+    pair_fma,
     real,
     splat,
     store_first,
@@ -48,8 +50,9 @@ def burn(Py_ssize_t rounds, real factor=0.5):
             sums[i] = splat(i)
         for _ in range(rounds):
             for i in range(12):
-                sums[i] = fma(sums[i], scalar, scalar)
+                sums[i] = (pair_fma(scalar, scalar, sums[i]) if PAIRS
+                           else fma(sums[i], scalar, scalar))
         for i in range(12):
             total += sums[i]
     # The total is returned too, or the compiler would drop the loop.
-    return 2 * LANES * 12 * rounds, first_lane(total)
+    return (1 + PAIRS) * 2 * LANES * 12 * rounds, first_lane(total)
