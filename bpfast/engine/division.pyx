@@ -17,6 +17,10 @@ cdef enum:
     # Multiply-adds, in vectors, that a thread's part of a product needs to pay for a barrier.
     SHARED_WORK = 12000
 
+# The weights that a replica passes for the price of one value of a row: where it stays in the
+# second cache, and where it does not.
+cdef double CACHED_ODDS = 4, OTHER_ODDS = 0.5
+
 
 cdef struct Duty:
     # One thread's part of one layer.
@@ -48,7 +52,7 @@ cdef Py_ssize_t count_layer_shards(Py_ssize_t fan_in, Py_ssize_t fan_out,
     # Several, where the weights are cheaper to pass between cores than the rows that train them.
     cdef double weights = <double>fan_in * fan_out, values = <double>rows * (fan_in + fan_out)
     cdef Py_ssize_t shards = count_shards(rows)
-    if weights > (4 if weights * sizeof(real) <= CACHED_BYTES else 0.5) * values:
+    if weights > values * (CACHED_ODDS if weights * sizeof(real) <= CACHED_BYTES else OTHER_ODDS):
         return 1
     while shards > 2 and weights >= LARGE_LAYER and rows < shards * LARGE_SHARD_ROWS:
         shards //= 2
