@@ -172,10 +172,13 @@ def test_a_fit_goes_on_in_a_child_forked_in_the_middle_of_it(four_cores):
 def interrupted():
     """Ctrl-C soon after the block begins. Work that ignored it would run into the time limit."""
     timer = threading.Timer(0.3, signal.raise_signal, [signal.SIGINT])
+    # A shell starts its background jobs with the signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     timer.start()
     with pytest.raises(KeyboardInterrupt):
         yield
     timer.join()
+    signal.signal(signal.SIGINT, before)
 
 
 def endless(width):
