@@ -58,7 +58,7 @@ def memory(options: Namespace) -> Iterator[Table]:
 def crowded(case: cases.Case, threads: int | None) -> tuple[float, float]:
     """Seconds on one thread, and on `threads`, even if the cores are fewer."""
     import bpfast
-    from bpfast import layers
+    from bpfast.model import layers
 
     if threads:
         layers.allowed_threads = lambda n_threads: n_threads

@@ -75,7 +75,7 @@ def at_its_best(work: Callable[..., Any], *arguments: Any, large: bool = False) 
 def peak(precision: str) -> float:
     """Floating-point operations a second, with every core running nothing but fmas."""
     from bpfast import engine
-    from bpfast.arrays import DTYPES
+    from bpfast.data.arrays import DTYPES
 
     burn, cores = engine.kernels(DTYPES[precision], precision == "bfloat16").burn, cpu_count()
     with ThreadPoolExecutor(cores) as pool:
@@ -85,7 +85,7 @@ def peak(precision: str) -> float:
 
 def reading(size: int) -> float:
     """The seconds that one core takes to read so many bytes, again and again."""
-    from bpfast.arrays import is_finite
+    from bpfast.data.arrays import is_finite
 
     values, nothing = np.ones((1, size // 8)), np.ones((1, 1))
     return per_call(lambda: is_finite(values), 0.02) - per_call(lambda: is_finite(nothing), 0.02)

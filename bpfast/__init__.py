@@ -17,11 +17,11 @@ if TYPE_CHECKING:
     )
     from bpfast.estimators.tabular.estimators import TabularClassifier as TabularClassifier
     from bpfast.estimators.tabular.estimators import TabularRegressor as TabularRegressor
-    from bpfast.export.files import load as load
-    from bpfast.export.files import save as save
-    from bpfast.export.onnx_graph import to_onnx as to_onnx
-    from bpfast.export.scikit_learn import from_sklearn as from_sklearn
-    from bpfast.export.scikit_learn import to_sklearn as to_sklearn
+    from bpfast.formats.files import load as load
+    from bpfast.formats.files import save as save
+    from bpfast.formats.onnx_graph import to_onnx as to_onnx
+    from bpfast.formats.scikit_learn import from_sklearn as from_sklearn
+    from bpfast.formats.scikit_learn import to_sklearn as to_sklearn
     from bpfast.gradient_check import check_gradient as check_gradient
     from bpfast.handle import Handle as Handle
     from bpfast.network import Network as Network
@@ -39,12 +39,12 @@ _HOMES = {
     "TabularClassifier": "estimators.tabular.estimators",
     "TabularRegressor": "estimators.tabular.estimators",
     "check_gradient": "gradient_check",
-    "from_sklearn": "export.scikit_learn",
-    "load": "export.files",
-    "save": "export.files",
+    "from_sklearn": "formats.scikit_learn",
+    "load": "formats.files",
+    "save": "formats.files",
     "show_config": "config",
-    "to_onnx": "export.onnx_graph",
-    "to_sklearn": "export.scikit_learn",
+    "to_onnx": "formats.onnx_graph",
+    "to_sklearn": "formats.scikit_learn",
 }
 _MODULES = ("distributed", "plot")
 __all__ = list(_HOMES)

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bpfast import parameters as rules
-from bpfast.arrays import FLOAT64, as_table
-from bpfast.layers import Layers
+from bpfast import rules
+from bpfast.data.arrays import FLOAT64, as_table
+from bpfast.model.layers import Layers
 from bpfast.network import Network
 from bpfast.training.flat import flatten, unflatten
 from bpfast.training.objective import Examples, Objective

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from bpfast import parameters as rules
-from bpfast.arrays import FLOAT64
+from bpfast import rules
+from bpfast.data.arrays import FLOAT64
 from bpfast.engine import source as sources
 from bpfast.network import RULES, Network
 from bpfast.threads import Exclusive

@@ -9,9 +9,8 @@ import numpy as np
 from numpy.random import RandomState
 from numpy.typing import ArrayLike
 
-from bpfast import parameters as rules
-from bpfast import records
-from bpfast.arrays import (
+from bpfast import records, rules
+from bpfast.data.arrays import (
     DTYPES,
     FLOAT64,
     Array,
@@ -23,10 +22,10 @@ from bpfast.arrays import (
     mean_weight,
     training_dtype,
 )
+from bpfast.data.targets import check_targets
 from bpfast.engine import source as sources
-from bpfast.initialization import SCHEMES, draw_layers
-from bpfast.layers import Layers
-from bpfast.targets import check_targets
+from bpfast.model.initialization import SCHEMES, draw_layers
+from bpfast.model.layers import Layers
 from bpfast.threads import Exclusive
 from bpfast.training import loop
 from bpfast.training.loop import History, Watcher

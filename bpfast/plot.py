@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bpfast import parameters as rules
+from bpfast import rules
 from bpfast.extras import require
 
 if TYPE_CHECKING:

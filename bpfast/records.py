@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bpfast import parameters as rules
+from bpfast import rules
 
 # Raise this with any change to a class's `_fields`, and migrate older states in `upgraded`.
 FORMAT_VERSION = 1

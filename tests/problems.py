@@ -8,10 +8,10 @@ import scipy.sparse
 import twin
 
 from bpfast import engine
-from bpfast.arrays import as_source
+from bpfast.data.arrays import as_source
 from bpfast.engine import Plan
 from bpfast.engine.team import Team
-from bpfast.layers import Layers
+from bpfast.model.layers import Layers
 from bpfast.training.objective import Objective
 from bpfast.training.solver import Solver
 from bpfast.training.state import empty_like_layers

@@ -11,7 +11,7 @@ from problems import Problem
 from samples import assert_same_model, make, weights_of
 
 from bpfast import Network, check_gradient
-from bpfast.arrays import FLOAT64
+from bpfast.data.arrays import FLOAT64
 from bpfast.gradient_check import relative_difference
 from bpfast.training.objective import Objective
 from bpfast.training.solver import Solver

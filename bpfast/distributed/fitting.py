@@ -7,19 +7,19 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from bpfast.arrays import mean_weight
+from bpfast.data.arrays import mean_weight
+from bpfast.data.labels import Labels
 from bpfast.distributed import tasks
 from bpfast.distributed.tasks import Job
 from bpfast.distributed.trainer import Cluster, RemoteTrainer
 from bpfast.estimators.autoencoder import SparseAutoencoder
 from bpfast.estimators.base import check_lengths
 from bpfast.estimators.classifier import MLPClassifier
-from bpfast.estimators.labels import Labels
 from bpfast.estimators.mlp import MLP
 from bpfast.estimators.scoring import r_squared
 from bpfast.estimators.session import Session
 from bpfast.extras import require
-from bpfast.layers import Layers
+from bpfast.model.layers import Layers
 from bpfast.network import Network
 from bpfast.training.flat import flatten
 from bpfast.training.objective import Objective

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.random import RandomState
 
-from bpfast.arrays import Array, as_table, is_sparse
-from bpfast.layers import Layers
+from bpfast.data.arrays import Array, as_table, is_sparse
+from bpfast.model.layers import Layers
 from bpfast.training.flat import flatten, unflatten
 from bpfast.training.objective import Examples, Objective
 from bpfast.training.solver import Solver

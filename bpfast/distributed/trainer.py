@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from bpfast.arrays import Array
+from bpfast.data.arrays import Array
 from bpfast.distributed import tasks
 from bpfast.distributed.tasks import Job, Progress
 from bpfast.network import Network

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from bpfast.arrays import Array
+from bpfast.data.arrays import Array
 from bpfast.engine import Plan
 from bpfast.engine.source import Source
 from bpfast.engine.team import Team

@@ -12,13 +12,12 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from bpfast import parameters as rules
-from bpfast import records
-from bpfast.arrays import Array, as_table, finite_source, pieces, training_dtype
+from bpfast import records, rules
+from bpfast.data.arrays import Array, as_table, finite_source, pieces, training_dtype
 from bpfast.estimators.base import Estimator
 from bpfast.estimators.stages import Stages, staged
-from bpfast.initialization import draw_layers, uniform
-from bpfast.layers import Layers
+from bpfast.model.initialization import draw_layers, uniform
+from bpfast.model.layers import Layers
 from bpfast.network import Network
 from bpfast.training.loop import Watcher
 from bpfast.training.objective import Examples, Objective

@@ -9,9 +9,8 @@ from sklearn.base import BaseEstimator
 from sklearn.callback import CallbackSupportMixin, with_callbacks
 from sklearn.utils.validation import validate_data
 
-from bpfast import parameters as rules
-from bpfast import records
-from bpfast.arrays import FLOAT32, FLOAT64, as_csr, as_numbers, is_sparse
+from bpfast import records, rules
+from bpfast.data.arrays import FLOAT32, FLOAT64, as_csr, as_numbers, is_sparse
 from bpfast.engine.source import READABLE_DTYPES
 from bpfast.threads import Exclusive
 

@@ -12,11 +12,10 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from bpfast import parameters as rules
-from bpfast import records
-from bpfast.arrays import Array, is_sparse
+from bpfast import records, rules
+from bpfast.data.arrays import Array, is_sparse
+from bpfast.data.labels import CLASS_WEIGHT, Labels, as_y, decide, find_classes
 from bpfast.estimators import docstrings
-from bpfast.estimators.labels import CLASS_WEIGHT, Labels, as_y, decide, find_classes
 from bpfast.estimators.mlp import MLP, Targets, is_stochastic
 from bpfast.estimators.scoring import accuracy
 from bpfast.training.objective import Objective

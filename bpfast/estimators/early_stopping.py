@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import train_test_split
 
-from bpfast.arrays import Array, as_sample_weight, finite_source
+from bpfast.data.arrays import Array, as_sample_weight, finite_source
 from bpfast.estimators.base import check_lengths
 from bpfast.training.objective import Examples
 from bpfast.training.trainer import evaluate

@@ -13,16 +13,15 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import get_scorer_names
 from sklearn.utils import Tags, check_random_state
 
-from bpfast import parameters as rules
-from bpfast import records
-from bpfast.arrays import Array, as_sample_weight, finite_source, mean_weight, training_dtype
+from bpfast import records, rules
+from bpfast.data.arrays import Array, as_sample_weight, finite_source, mean_weight, training_dtype
 from bpfast.engine.source import Source
 from bpfast.estimators.attributes import ON_NETWORK, OnNetwork
 from bpfast.estimators.base import Estimator, check_lengths, check_validation_arguments
 from bpfast.estimators.early_stopping import own_rows_scorer, scorer_for, split_rows
 from bpfast.estimators.session import Session
-from bpfast.initialization import draw_layers, glorot
-from bpfast.layers import Layers
+from bpfast.model.initialization import draw_layers, glorot
+from bpfast.model.layers import Layers
 from bpfast.network import Network
 from bpfast.training.objective import Examples, Objective
 from bpfast.training.solver import Solver

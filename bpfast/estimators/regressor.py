@@ -10,13 +10,13 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from bpfast import parameters as rules
-from bpfast.arrays import Array, as_table, finite_source, is_sparse
+from bpfast import rules
+from bpfast.data.arrays import Array, as_table, finite_source, is_sparse
+from bpfast.data.labels import as_y
+from bpfast.data.targets import check_targets
 from bpfast.estimators import docstrings
-from bpfast.estimators.labels import as_y
 from bpfast.estimators.mlp import MLP, Targets, is_stochastic
 from bpfast.estimators.scoring import RSquared
-from bpfast.targets import check_targets
 from bpfast.training.objective import Objective
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bpfast.arrays import Array
+from bpfast.data.arrays import Array
 
 
 def accuracy(truth: Array, predicted: Array, weights: Array | None) -> float:

@@ -10,15 +10,14 @@ from scipy.special import log_softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils import check_random_state
 
-from bpfast import parameters as rules
-from bpfast import records
-from bpfast.arrays import Array, as_source
+from bpfast import records, rules
+from bpfast.data.arrays import Array, as_source
+from bpfast.data.labels import single_labels
 from bpfast.engine import source as sources
 from bpfast.estimators.autoencoder import START, Autoencoding
 from bpfast.estimators.base import check_lengths
-from bpfast.estimators.labels import single_labels
 from bpfast.estimators.stages import staged
-from bpfast.initialization import draw_layers
+from bpfast.model.initialization import draw_layers
 from bpfast.training.objective import Examples, Objective
 
 

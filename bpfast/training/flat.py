@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from bpfast.arrays import Array
+from bpfast.data.arrays import Array
 from bpfast.training.state import Moment
 
 

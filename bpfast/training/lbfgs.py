@@ -9,7 +9,7 @@ import numpy as np
 import scipy.optimize
 from threadpoolctl import ThreadpoolController
 
-from bpfast.arrays import Array
+from bpfast.data.arrays import Array
 from bpfast.training.flat import flatten, unflatten
 from bpfast.training.trainer import DivergenceError, Trains
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from bpfast.arrays import Array
+from bpfast.data.arrays import Array
 from bpfast.engine.source import Source
 
 

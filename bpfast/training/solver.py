@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from bpfast.arrays import Array
-from bpfast.parameters import ParameterError
+from bpfast.data.arrays import Array
+from bpfast.rules import ParameterError
 
 # Each solver's learning rate where none is given. That of Rprop is its first step.
 USUAL_RATES = {"sgd": 0.1, "adam": 0.001, "rprop": 0.01, "lbfgs": 1.0}

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.random import RandomState
 
-from bpfast import parameters as rules
-from bpfast.arrays import Array
+from bpfast import rules
+from bpfast.data.arrays import Array
 from bpfast.engine import Plan
 from bpfast.records import MATRICES, TEXT, VECTORS, Record, array, instance, list_of, pair
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bpfast.layers import OutputOverflowError
+from bpfast.model.layers import OutputOverflowError
 from bpfast.training.state import Moment
 from bpfast.training.trainer import Trains
 

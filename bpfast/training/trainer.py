@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, Protocol, Self
 import numpy as np
 
 from bpfast import engine
-from bpfast.arrays import Array
+from bpfast.data.arrays import Array
 from bpfast.engine import Plan
 from bpfast.engine.shuffle import Shuffler
 from bpfast.engine.team import Team
-from bpfast.layers import Layers
+from bpfast.model.layers import Layers
 from bpfast.training.objective import Examples, Objective
 from bpfast.training.pacing import Pacer, useful_threads, work_per_row
 from bpfast.training.solver import Solver

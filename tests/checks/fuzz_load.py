@@ -68,14 +68,14 @@ def main():
     import atheris
 
     with atheris.instrument_imports(include=["bpfast"]):
-        import bpfast.export.files
+        import bpfast.formats.files
     sys.path.append(str(TESTS))
     import zoo
 
     warnings.simplefilter("ignore")
     path, fixtures = (
         Path(sys.argv.pop(1), "model"),
-        sorted(TESTS.glob("export/fixtures/*/*.bpfast")),
+        sorted(TESTS.glob("formats/fixtures/*/*.bpfast")),
     )
 
     def try_one(data):

@@ -13,7 +13,7 @@ from problems import SOLVERS, Problem, assert_same_bits
 from bpfast import engine
 from bpfast.engine import source
 from bpfast.engine.shuffle import Shuffler
-from bpfast.layers import Layers
+from bpfast.model.layers import Layers
 from bpfast.training.solver import Solver
 
 

@@ -15,7 +15,7 @@ from sklearn.metrics import log_loss
 from bpfast import TabularClassifier, TabularRegressor
 from bpfast.engine import source
 from bpfast.estimators.tabular import ensemble
-from bpfast.layers import Layers
+from bpfast.model.layers import Layers
 
 QUICK = {"n_members": 2, "hidden_layer_sizes": 32, "effort": 0.3, "random_state": 0}
 

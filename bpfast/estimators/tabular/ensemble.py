@@ -13,17 +13,16 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from bpfast import parameters as rules
-from bpfast import records
-from bpfast.arrays import DTYPES, FLOAT32, Array, as_sample_weight, mean_weight
+from bpfast import records, rules
+from bpfast.data.arrays import DTYPES, FLOAT32, Array, as_sample_weight, mean_weight
+from bpfast.data.tables.columns import Column, Table
+from bpfast.data.tables.encoding import Encoding
 from bpfast.engine.source import Source
 from bpfast.estimators.base import Estimator, check_lengths, check_validation_arguments
 from bpfast.estimators.stages import staged
-from bpfast.estimators.tabular.columns import Column, Table
-from bpfast.estimators.tabular.encoding import Encoding
 from bpfast.estimators.tabular.members import ROUNDS, START, Lesson, train_member
-from bpfast.initialization import draw_layers
-from bpfast.layers import Layers
+from bpfast.model.initialization import draw_layers
+from bpfast.model.layers import Layers
 from bpfast.network import Network
 from bpfast.training.objective import Examples, Objective
 

@@ -11,12 +11,11 @@ from scipy.special import log_softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, check_consistent_length
 
-from bpfast import parameters as rules
-from bpfast import records
-from bpfast.arrays import FLOAT64, Array, as_table, finite_source
+from bpfast import records, rules
+from bpfast.data.arrays import FLOAT64, Array, as_table, finite_source
+from bpfast.data.labels import CLASS_WEIGHT, Labels, as_y, single_labels
 from bpfast.engine import source as sources
 from bpfast.estimators import docstrings
-from bpfast.estimators.labels import CLASS_WEIGHT, Labels, as_y, single_labels
 from bpfast.estimators.tabular.ensemble import FOLDS, Ensemble, Part
 
 _SMOOTHING = 0.2

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import RandomState
 
-from bpfast.arrays import Array
+from bpfast.data.arrays import Array
 from bpfast.estimators.stages import Stages
-from bpfast.initialization import uniform
+from bpfast.model.initialization import uniform
 from bpfast.network import Network
 from bpfast.training.objective import Examples, Objective
 from bpfast.training.solver import Solver

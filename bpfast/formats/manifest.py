@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.random import RandomState
 
-from bpfast import parameters as rules
-from bpfast.arrays import Array
+from bpfast import rules
+from bpfast.data.arrays import Array
 from bpfast.records import FORMAT_VERSION, VERSION_KEY, Record
 
 # The only classes that a file can name, and where each lives.
@@ -24,9 +24,9 @@ MODELS = {
 }
 _KINDS = MODELS | {
     "TrainingState": "training.state",
-    "Encoding": "estimators.tabular.encoding",
-    "Field": "estimators.tabular.encoding",
-    "Scale": "estimators.tabular.scales",
+    "Encoding": "data.tables.encoding",
+    "Field": "data.tables.encoding",
+    "Scale": "data.tables.scales",
 }
 # scikit-learn's wiring of an estimator into one process's program.
 _LEFT_OUT = ("_skl_callbacks", "_callback_fit_ctx", "_parent_callback_ctx", "_metadata_request")

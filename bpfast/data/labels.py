@@ -9,8 +9,8 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import type_of_target, unique_labels
 
-from bpfast import parameters as rules
-from bpfast.arrays import Array, as_source, as_table, is_missing, is_sparse
+from bpfast import rules
+from bpfast.data.arrays import Array, as_source, as_table, is_missing, is_sparse
 from bpfast.engine import source as sources
 
 CLASS_WEIGHT = (

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.random import RandomState
 
-from bpfast.arrays import Array
+from bpfast.data.arrays import Array
 
 Scheme = Callable[[RandomState, int, int], tuple[Array, Array]]
 

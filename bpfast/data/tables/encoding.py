@@ -11,12 +11,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from bpfast import parameters as rules
-from bpfast import records
-from bpfast.arrays import Array
+from bpfast import records, rules
+from bpfast.data.arrays import Array
+from bpfast.data.tables.columns import Column
+from bpfast.data.tables.scales import RAMP_HEIGHT, Scale
 from bpfast.engine import source as sources
-from bpfast.estimators.tabular.columns import Column
-from bpfast.estimators.tabular.scales import RAMP_HEIGHT, Scale
 
 _BINS = 32
 # The most inputs that all ramps may take, and that all levels may.

@@ -13,7 +13,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from bpfast.arrays import Array, is_missing, is_sparse
+from bpfast.data.arrays import Array, is_missing, is_sparse
 
 # A number as text. Leading zeros mark a code, such as a postcode.
 _NUMERAL = re.compile(

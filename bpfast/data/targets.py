@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from bpfast.arrays import pieces
+from bpfast.data.arrays import pieces
 
 # Wide enough for probabilities that were rounded to float32.
 _SUM_TOLERANCE = 1e-4

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import bpfast
-from bpfast.arrays import FLOAT32, Array
+from bpfast.data.arrays import FLOAT32, Array
 from bpfast.extras import require
-from bpfast.layers import Layers
+from bpfast.model.layers import Layers
 from bpfast.network import Network
 
 if TYPE_CHECKING:

@@ -7,9 +7,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bpfast import engine
-from bpfast.arrays import DTYPES, FLOAT32, FLOAT64, Array, as_numbers, as_source, refuse_non_finite
-from bpfast.parameters import HIDDEN_ACTIVATIONS, OUTPUT_ACTIVATIONS
+from bpfast.data.arrays import (
+    DTYPES,
+    FLOAT32,
+    FLOAT64,
+    Array,
+    as_numbers,
+    as_source,
+    refuse_non_finite,
+)
 from bpfast.records import Record
+from bpfast.rules import HIDDEN_ACTIVATIONS, OUTPUT_ACTIVATIONS
 from bpfast.threads import allowed_threads
 
 if TYPE_CHECKING:

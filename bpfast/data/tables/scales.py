@@ -12,9 +12,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from bpfast import parameters as rules
-from bpfast import records
-from bpfast.arrays import Array
+from bpfast import records, rules
+from bpfast.data.arrays import Array
 
 RAMP_HEIGHT = 0.1
 # Fewer bins than this add nothing to the value itself.

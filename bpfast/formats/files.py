@@ -13,8 +13,8 @@ import numpy as np
 from numpy.lib import format as npy
 
 import bpfast
-from bpfast.arrays import Array
-from bpfast.export.manifest import ARRAY_KINDS, MODELS, decode, encode
+from bpfast.data.arrays import Array
+from bpfast.formats.manifest import ARRAY_KINDS, MODELS, decode, encode
 from bpfast.records import FORMAT_VERSION, VERSION_KEY, upgraded
 
 _MANIFEST = "manifest.json"

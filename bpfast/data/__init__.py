@@ -1,0 +1,1 @@
+"""Users' data: arrays, targets, labels and tables."""

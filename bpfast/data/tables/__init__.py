@@ -1,0 +1,1 @@
+"""Reads the columns of a raw table, and encodes them as inputs."""

@@ -1,0 +1,1 @@
+"""The model: its operations, its named parameters, their starting values, and prediction."""
