@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 RUN := $(VENV)/bin/python
 INSTALL := $(RUN) -m pip install --quiet --disable-pip-version-check
-SOURCES := setup.py $(wildcard bpfast/*.pxd $(addprefix bpfast/engine/*.,pyx pxd pxi h))
+SOURCES := setup.py $(shell find bpfast -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 
 .PHONY: demo test lint bench sanitize other-processors fuzz build clean
 
@@ -42,4 +42,4 @@ $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml $(SOURCES) | $(RUN)
 	touch $@ $(VENV)/.built
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info bpfast/engine/*.so
+	rm -rf $(VENV) build dist *.egg-info $$(find bpfast -name '*.so')

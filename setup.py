@@ -10,7 +10,10 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 ENGINE = Path("bpfast/engine")
-GENERATED = Path("build/generated")
+HEADER = ENGINE / "platform/simd.h"
+
+# Modules that are built once, for the baseline.
+PLAIN = ["platform/cpu", "platform/team", "rows/source", "shuffle"]
 
 # Each instruction set's compiler flags, and then each module's.
 TARGETS = {"baseline": ["-DBPFAST_BYTES=16"]}
@@ -28,6 +31,8 @@ if "avx512" in TARGETS:
 
 # Without contraction, a formula rounds the same way wherever it is inlined.
 FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno"]
+# Cython turns a chain of tests on an enum into a switch, so a forgotten case fails the build.
+FLAGS += ["-Werror=switch-enum"]
 # Unlike CFLAGS, these come last, so that they can lower the optimisation for a sanitizer.
 FLAGS += os.environ.get("BPFAST_CFLAGS", "").split()
 DIRECTIVES = {
@@ -41,21 +46,32 @@ DIRECTIVES = {
 
 def extension(name: str, source: Path, flags: list[str]) -> Extension:
     return Extension(
-        f"bpfast.engine.{name}",
+        f"bpfast.engine.{name}".replace("/", "."),
         [source.as_posix()],
-        include_dirs=[ENGINE.as_posix(), np.get_include()],
-        depends=[(ENGINE / "simd.h").as_posix()],
+        include_dirs=[HEADER.parent.as_posix(), np.get_include()],
+        depends=[HEADER.as_posix()],
         extra_compile_args=FLAGS + flags,
     )
 
 
-def kernels(name: str) -> Extension:
-    # Each module needs a source of its own, or two would share one object file.
-    stub = GENERATED / f"{name}.pyx"
-    if not stub.exists():
-        stub.parent.mkdir(parents=True, exist_ok=True)
-        stub.write_text('include "kernels.pxi"\n')
-    return extension(name, stub, MODULES[name])
+def translated(name: str) -> Extension:
+    """The module of that path in the engine, with its Cython turned into C."""
+    module = extension(name, ENGINE / f"{name}.pyx", [])
+    return cythonize(module, build_dir="build/c", compiler_directives=DIRECTIVES)[0]
+
+
+def variants(name: str, modules: dict[str, list[str]]) -> list[Extension]:
+    """One Cython source, translated once and compiled with each module's own flags."""
+    code = Path(translated(name).sources[0])
+    extensions = []
+    for module, flags in modules.items():
+        # Each module needs a source of its own, or two would share one object file.
+        stub = code.with_name(f"{module}.c")
+        if not stub.exists():
+            stub.write_text(f'#define PyInit_{code.stem} PyInit_{module}\n#include "{code.name}"\n')
+        extensions.append(extension(module, stub, flags))
+        extensions[-1].depends.append(code.as_posix())
+    return extensions
 
 
 class BuildKernels(build_ext):
@@ -66,14 +82,5 @@ class BuildKernels(build_ext):
 
 setup(
     cmdclass={"build_ext": BuildKernels},
-    ext_modules=cythonize(
-        [
-            extension(name, ENGINE / f"{name}.pyx", [])
-            for name in ("cpu", "team", "source", "shuffle")
-        ]
-        + [kernels(name) for name in MODULES],
-        build_dir="build/c",
-        include_path=[".", ENGINE.as_posix()],
-        compiler_directives=DIRECTIVES,
-    ),
+    ext_modules=variants("compiled", MODULES) + [translated(name) for name in PLAIN],
 )

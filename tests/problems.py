@@ -1,35 +1,105 @@
-"""Random networks with data, and a way to train them on the engine with chosen threads."""
+"""Random networks with data, and a way to run them on the engine with chosen threads."""
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
 import twin
+from hypothesis import strategies as st
 
 from bpfast import engine
-from bpfast.data.arrays import as_source
-from bpfast.engine import Plan
-from bpfast.engine.team import Team
-from bpfast.model.layers import Layers
-from bpfast.training.objective import Objective
-from bpfast.training.solver import Solver
-from bpfast.training.state import empty_like_layers
+from bpfast.engine import Graph, Objective, Operation, Parameter, Plan, Update
+from bpfast.engine.platform.team import Team
+from bpfast.engine.rows import source
 
+# Around the edges of every vector, tile, panel, chunk and shard.
+EDGES = sorted({edge + step for edge in (2, 4, 8, 12, 16, 32, 48, 64, 128) for step in (-1, 0, 1)})
+widths = st.sampled_from(EDGES) | st.integers(1, 200)
+shapes = st.lists(widths, min_size=2, max_size=5)
+heights = st.sampled_from([*EDGES, 191, 192, 193, 385, 1025, 1300]) | st.integers(1, 100)
+densities = st.sampled_from([1, 0.3, 0.03])
+# Smooth, so that no unit can round to the other side of a kink.
+smooth = st.sampled_from(["identity", "sigmoid", "tanh", "elu", "softplus", "gelu", "silu"])
+
+
+class Method(NamedTuple):
+    rule: str
+    update: Update
+    batch_size: int | None = None  # None is the whole set
+
+    def having(self, batch_size=None, **update):
+        return Method(self.rule, self.update._replace(**update), batch_size or self.batch_size)
+
+
+# A large epsilon keeps Adam from magnifying the rounding of a gradient near zero.
+_ADAM = Update(0.01, momentum=0.9, beta_2=0.99, epsilon=1e-3, decoupled_decay=0.3)
 SOLVERS = {
-    "sgd": Solver("sgd", 0.05),
-    "momentum": Solver("sgd", 0.05, momentum=0.8),
-    "nesterov": Solver("sgd", 0.05, momentum=0.8, nesterov=True),
-    # A large epsilon keeps Adam from magnifying the rounding of a gradient near zero.
-    "adam": Solver("adam", 0.01, momentum=0.9, beta_2=0.99, epsilon=1e-3, decoupled_decay=0.3),
+    "sgd": Method("sgd", Update(0.05)),
+    "momentum": Method("momentum", Update(0.05, momentum=0.8)),
+    "nesterov": Method("nesterov", Update(0.05, momentum=0.8)),
+    "adam": Method("adam", _ADAM),
+    "adamw": Method("adamw", _ADAM._replace(epsilon=1e-2)),
+    "rprop": Method("rprop", Update(0.01)),
 }
+# Rprop follows the gradient's sign, so float32's rounding can send it another way.
+SMOOTH_SOLVERS = [name for name in SOLVERS if name != "rprop"]
+
+
+def graph_of(
+    sizes, hidden, output, norm=False, residual=False, dropout=False, noise=False, sparse_layer=None
+):
+    """Its parameters are all weights, then all biases, then each norm's gains and shifts."""
+    layers, operations = list(enumerate(pairwise(sizes))), []
+    parameters = [Parameter(f"weights.{i}", shape, decay_factor=1.0) for i, shape in layers]
+    parameters += [Parameter(f"biases.{i}", shape[1:]) for i, shape in layers]
+
+    def add(kind, places=(), function="", skip=()):
+        operations.append(Operation(kind, (len(operations), *skip), places, function))
+
+    if noise:
+        add("noise")
+    for number, (fan_in, fan_out) in layers[:-1]:
+        start = len(operations)
+        add("dense", (number, len(layers) + number))
+        if norm:
+            add("norm", (len(parameters), len(parameters) + 1))
+            parameters += [
+                Parameter(f"{name}.{number}", (fan_out,)) for name in ("gains", "shifts")
+            ]
+        add("activation", function=hidden)
+        if number == sparse_layer:
+            add("sparsity")
+        if dropout:
+            add("dropout")
+        if residual and fan_in == fan_out:
+            add("add", skip=(start,))
+    add("dense", (len(layers) - 1, 2 * len(layers) - 1))
+    add("activation", function=output)
+    return Graph(sizes[0], tuple(operations), tuple(parameters))
+
+
+def source_of(rows):
+    if scipy.sparse.issparse(rows):
+        return source.sparse(rows.data, rows.indices, rows.indptr, rows.shape[1])
+    return rows if isinstance(rows, source.Source) else source.dense(rows)
+
+
+def finish_epoch(workspace, threads=(1,), rows=2**40):
+    """Returns its loss. Each slice of `rows` rows takes the next of `threads`."""
+    team, turn = Team(max(threads)), 0
+    workspace.rewind()
+    while workspace.advance(rows, team, threads[turn % len(threads)]):
+        turn += 1
+    return workspace.loss()
 
 
 @dataclass
 class Problem:
-    weights: list
-    biases: list
-    activations: tuple
+    graph: Graph
+    predicting_graph: Graph
+    arrays: list
     objective: Objective
     X: np.ndarray
     T: np.ndarray
@@ -47,84 +117,121 @@ class Problem:
         density=1.0,
         weighted=False,
         seed=0,
-        **objective,
+        norm=False,
+        residual=False,
+        sparse_layer=0,
+        **settings,
     ):
-        random = np.random.RandomState(seed)
-        weights = [(random.randn(m, n) / np.sqrt(m)).astype(dtype) for m, n in pairwise(sizes)]
-        biases = [(random.randn(n) / 4).astype(dtype) for n in sizes[1:]]
+        random, objective = np.random.RandomState(seed), Objective(loss, 0.3, **settings)
+        shape = (sizes, hidden, output, norm, residual)
+        sparse_layer = sparse_layer if objective.sparsity_weight else None
+        graph = graph_of(*shape, objective.dropout, objective.noise, sparse_layer)
+        arrays = [
+            random.randn(*p.shape) / np.sqrt(p.shape[0])
+            if len(p.shape) == 2
+            else random.randn(*p.shape) / 4 + p.name.startswith("gains")
+            for p in graph.parameters
+        ]
         X = random.randn(rows, sizes[0]) * (random.rand(rows, sizes[0]) < density) / 2
         T = random.rand(rows, sizes[-1]) * (random.rand(rows, sizes[-1]) < 0.8)
         if output == "softmax":
             T = random.dirichlet(np.ones(sizes[-1]), rows)
         return cls(
-            weights,
-            biases,
-            (*[hidden] * (len(sizes) - 2), output),
-            Objective(loss, 0.3, **objective),
+            graph,
+            graph_of(*shape),
+            [array.astype(dtype) for array in arrays],
+            objective,
             X.astype(dtype),
             T.astype(dtype),
             2 * random.rand(rows) if weighted else None,
         )
 
-    @property
-    def layers(self):
-        return Layers(self.weights, self.biases, self.activations[:-1], self.activations[-1])
+    def __getitem__(self, name):
+        return self.arrays[[parameter.name for parameter in self.graph.parameters].index(name)]
 
-    def expected(self, solver, epochs):
+    @property
+    def kernels(self):
+        return engine.kernels(self.arrays[0].dtype)
+
+    def expected(self, method, epochs):
         return twin.train(
-            self.weights,
-            self.biases,
-            self.activations,
+            self.graph,
+            self.arrays,
             self.objective,
-            solver,
-            self.X.astype(float),
-            self.T.astype(float),
+            method.rule,
+            method.update,
+            method.batch_size or len(self.X),
+            self.X,
+            self.T,
             self.sample_weight,
             epochs,
         )
 
     def expected_gradient(self):
-        weights = [w.astype(float) for w in self.weights]
         return twin.backpropagate(
-            weights,
-            self.biases,
-            self.activations,
-            self.objective,
-            self.X.astype(float),
-            self.T.astype(float),
-            self.sample_weight,
+            self.graph, self.arrays, self.objective, self.X, self.T, self.sample_weight
         )
 
-    def run(self, solver, epochs=1, threads=(1,), X=None, sparse=False, kernels=None):
-        """As `expected`. Each slice of each epoch takes the next of `threads`.
+    def expected_outputs(self):
+        return twin.forward(self.predicting_graph, self.arrays, self.X).values[-1]
 
-        The solver "gradient" gives the gradient in place of the weights.
-        """
+    def predict(self, X=None, threads=1, **options):
+        predictor = self.kernels.Predictor(self.predicting_graph, self.arrays)
+        return predictor.predict(source_of(self.X if X is None else X), lambda: threads, **options)
+
+    def workspace(self, goal, threads=1, X=None, sparse=False, kernels=None):
+        """Loaded, configured and bound. `goal` is a plan's, or a `Method` for "update"."""
         X = scipy.sparse.csr_array(self.X) if sparse else self.X if X is None else X
-        sizes, dtype, rows = self.layers.layer_sizes, self.weights[0].dtype, X.shape[0]
-        plan = Plan(
-            sizes,
-            self.activations,
-            solver.rule,
-            min(solver.batch_size or rows, rows),
-            max(threads),
-            sparse,
-            X.nnz if sparse else 0,
-            bool(self.objective.sparsity_weight),
-        )
-        workspace, team = (kernels or engine.kernels(dtype)).Workspace(plan), Team(max(threads))
-        workspace.load(self.weights, self.biases)
-        workspace.configure(self.objective, solver)
-        workspace.bind(as_source(X, "X"), as_source(self.T, "T"), self.sample_weight, None)
-        losses, turn = [], 0
-        for _ in range(epochs):
-            workspace.rewind()
-            while workspace.advance(1 + rows // 3, team, threads[turn % len(threads)]):
-                turn += 1
-            losses.append(workspace.loss())
-        weights, biases = empty_like_layers(sizes, dtype)
-        workspace.store(weights, biases, int(solver.name == "gradient"))
-        return weights + biases, losses
+        rows, update = X.shape[0], None
+        plan = Plan(self.graph, goal, "", rows, threads, sparse, X.nnz if sparse else 0)
+        if isinstance(goal, Method):
+            update = goal.update
+            plan = plan._replace(
+                goal="update",
+                rule=goal.rule,
+                batch_size=min(goal.batch_size or rows, rows),
+                clips=bool(update.clip_norm),
+                averages=bool(update.average),
+            )
+        workspace, inputs = (kernels or self.kernels).Workspace(plan), source_of(X)
+        workspace.load(self.arrays)
+        workspace.configure(self.objective, update)
+        targets = inputs if self.T is self.X else source_of(self.T)
+        workspace.bind(inputs, targets, self.sample_weight, None)
+        return workspace
+
+    def stored(self, store):
+        """New arrays, filled by a workspace's method."""
+        arrays = [np.empty_like(array) for array in self.arrays]
+        store(arrays)
+        return arrays
+
+    def run(self, method, epochs=1, threads=(1,), **options):
+        """As `expected`."""
+        workspace = self.workspace(method, max(threads), **options)
+        losses = [finish_epoch(workspace, threads, 1 + len(self.X) // 3) for _ in range(epochs)]
+        return self.stored(workspace.store_average), losses
+
+    def gradient(self, threads=(1,), **options):
+        """The whole set's loss and gradient."""
+        workspace = self.workspace("gradient", max(threads), **options)
+        loss = finish_epoch(workspace, threads, 1 + workspace.plan.batch_size // 3)
+        return loss, self.stored(workspace.store_gradient)
+
+    def check_gradient(self, **options):
+        loss, gradient = self.gradient(**options)
+        expected_loss, expected, _ = self.expected_gradient()
+        assert_close([loss, *gradient], [expected_loss, *expected], self.arrays[0].dtype)
+
+    def check_training(self, method, epochs=2, **options):
+        arrays, losses = self.run(method, epochs, **options)
+        expected, expected_losses = self.expected(method, epochs)
+        assert_close([losses, *arrays], [expected_losses, *expected], self.arrays[0].dtype)
+
+    def check_threads(self, method, threads, epochs=1, **options):
+        alone, losses_alone = self.run(method, epochs, **options)
+        together, losses = self.run(method, epochs, threads, **options)
+        assert_same_bits([losses, *together], [losses_alone, *alone])
 
 
 def assert_close(actual, expected, dtype, slack=1):

@@ -1,7 +1,13 @@
-"""Every kernel again in plain float64 NumPy, as the oracle."""
+"""The engine again in plain float64 NumPy, as the oracle: a graph, its losses and its solvers.
+
+A new activation, loss, solver or operation gets one row in its table here. The kernel tests run
+over these tables.
+"""
+
+from types import SimpleNamespace
 
 import numpy as np
-from scipy.special import expit, log_expit, log_softmax, softmax, xlogy
+from scipy.special import expit, log_expit, log_softmax, ndtr, softmax, xlogy
 
 SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
@@ -27,136 +33,258 @@ ACTIVATIONS = {
         lambda s: SELU_SCALE * _elu_slope(s, SELU_ALPHA),
     ),
     "softplus": (lambda s: np.logaddexp(0, s), expit),
+    "gelu": (
+        lambda s: s * ndtr(s),
+        lambda s: ndtr(s) + s * np.exp(-s * s / 2) / np.sqrt(2 * np.pi),
+    ),
+    "silu": (lambda s: s * expit(s), lambda s: expit(s) * (1 + s * expit(-s))),
     "exp": (np.exp, np.exp),
     "softmax": (lambda s: softmax(s, axis=1), None),
 }
 HIDDEN = [name for name in ACTIVATIONS if name not in ("exp", "softmax")]
 OUTPUTS = ["identity", "sigmoid", "tanh", "exp", "softmax"]
 
-# Each loss of the miss r = t - y with its shape q, and its derivative by r.
-DISTANCES = {
-    "squared_error": (lambda r, q: r**2 / 2, lambda r, q: r),
-    "absolute_error": (lambda r, q: abs(r), lambda r, q: np.sign(r)),
+# Each loss of the output y, the target t and its shape q, and minus its derivative by y.
+LOSSES = {
+    "squared_error": (lambda y, t, q: (t - y) ** 2 / 2, lambda y, t, q: t - y),
+    "absolute_error": (lambda y, t, q: abs(t - y), lambda y, t, q: np.sign(t - y)),
     "huber": (
-        lambda r, q: np.where(abs(r) <= q, r**2 / 2, q * (abs(r) - q / 2)),
-        lambda r, q: np.clip(r, -q, q),
+        lambda y, t, q: np.where(abs(t - y) <= q, (t - y) ** 2 / 2, q * (abs(t - y) - q / 2)),
+        lambda y, t, q: np.clip(t - y, -q, q),
     ),
     "quantile": (
-        lambda r, q: np.maximum(q * r, (q - 1) * r),
-        lambda r, q: q * (r > 0) + (q - 1) * (r < 0),
+        lambda y, t, q: np.maximum(q * (t - y), (q - 1) * (t - y)),
+        lambda y, t, q: q * (t > y) + (q - 1) * (t < y),
     ),
+    "linear": (lambda y, t, q: -t * y, lambda y, t, q: t),
 }
-PAIRINGS = [(output, loss) for output in OUTPUTS for loss in DISTANCES] + [
-    ("sigmoid", "cross_entropy"),
-    ("softmax", "cross_entropy"),
-    ("exp", "poisson"),
-]
+# The losses that match an activation, as (E, -dE/ds). The rows of w weigh negatives and positives.
+MATCHED_LOSSES = {
+    ("sigmoid", "cross_entropy"): lambda s, y, t, w: (
+        -w[1] * t * log_expit(s) - w[0] * (1 - t) * log_expit(-s),
+        w[1] * t * (1 - y) - w[0] * (1 - t) * y,
+    ),
+    ("softmax", "cross_entropy"): lambda s, y, t, w: (-t * log_softmax(s, axis=1), t - y),
+    ("exp", "poisson"): lambda s, y, t, w: (xlogy(t, t) - t * s - t + y, t - y),
+}
+PAIRINGS = [(output, loss) for output in OUTPUTS for loss in LOSSES] + list(MATCHED_LOSSES)
 
 
-def dropout_factors(rate, seed, step, layer, shape):
-    def mix(x):
-        x = np.atleast_1d(x).astype(np.uint32)
-        x = (x ^ (x >> 16)) * np.uint32(0x7FEB352D)
-        x = (x ^ (x >> 15)) * np.uint32(0x846CA68B)
-        return x ^ (x >> 16)
+def mix(x):
+    x = np.atleast_1d(x).astype(np.uint32)
+    x = (x ^ (x >> 16)) * np.uint32(0x7FEB352D)
+    x = (x ^ (x >> 15)) * np.uint32(0x846CA68B)
+    return x ^ (x >> 16)
 
+
+def fingerprints(X):
+    with np.errstate(over="ignore"):
+        single = np.asarray(X).astype(np.float32)
+    bits = np.where(abs(single) < np.finfo(np.float32).tiny, 0, single).view(np.uint32)
+    terms = (bits ^ (bits >> 23)) * (mix(np.arange(X.shape[1]) + 1) | 1)
+    return mix((terms ^ (terms >> 15)).sum(axis=1, dtype=np.uint32))
+
+
+def draws(seed, step, stream, shape):
+    """Uniform on [0, 1), in steps of 2 ** -24."""
     rows, units = (np.arange(count, dtype=np.uint32) for count in shape)
-    keys = mix(mix(mix(mix(seed) + step) + layer) + rows)
-    draws = mix(keys[:, None] + units * np.uint32(0x9E3779B9)) >> 8
-    return (draws < (1 - rate) * 2**24) / (1 - rate)
+    keys = mix(mix(mix(mix(seed) + step) + np.uint32(stream % 2**32)) + rows)
+    return (mix(keys[:, None] + units * np.uint32(0x9E3779B9)) >> 8) / 2**24
 
 
-def forward(weights, biases, activations, X, factors=None):
-    """Each layer's sums, and each layer's outputs with the input first."""
-    sums, outputs = [], [np.asarray(X, float)]
-    for number, (w, b, name) in enumerate(zip(weights, biases, activations, strict=True)):
-        sums.append(outputs[-1] @ np.asarray(w, float) + b)
-        outputs.append(ACTIVATIONS[name][0](sums[-1]) * (factors[number] if factors else 1))
-    return sums, outputs
+def normal_draws(seed, step, shape):
+    radius, angle = (draws(seed, step, stream, shape) for stream in (0, -1))
+    return np.sqrt(-2 * np.log(radius + 2**-24)) * np.sin(np.pi * (angle - 0.5 + 2**-25))
+
+
+# An operation takes the run, its function's name, its inputs and its parameters. It returns its
+# output, and a function from that output's gradient to those of the inputs and parameters.
+def _dense(run, function, x, weights, biases):
+    return x @ weights + biases, lambda g: (g @ weights.T, x.T @ g, g.sum(axis=0))
+
+
+def _norm(run, function, x, gains, shifts):
+    scale = 1 / np.sqrt(x.var(axis=1, keepdims=True) + 1e-5)
+    z = (x - x.mean(axis=1, keepdims=True)) * scale
+
+    def backward(g):
+        e = g * gains
+        centred = e - e.mean(axis=1, keepdims=True) - z * (e * z).mean(axis=1, keepdims=True)
+        return scale * centred, (g * z).sum(axis=0), g.sum(axis=0)
+
+    return gains * z + shifts, backward
+
+
+def _activation(run, function, x):
+    f, slope = ACTIVATIONS[function]
+    return f(x), lambda g: (g * slope(x),)
+
+
+def _dropout(run, function, x):
+    run.dropouts += 1
+    keep = 1 - run.objective.dropout
+    factors = (draws(run.objective.dropout_seed, run.step, run.dropouts, x.shape) < keep) / keep
+    return x * factors, lambda g: (g * factors,)
+
+
+def _noise(run, function, x):
+    noise = run.objective.noise * normal_draws(run.objective.dropout_seed, run.step, x.shape)
+    return x + noise, lambda g: (g,)
+
+
+def _add(run, function, x, other):
+    return x + other, lambda g: (g, g)
+
+
+def _sparsity(run, function, x):
+    target, weight, means = (
+        run.objective.sparsity_target,
+        run.objective.sparsity_weight,
+        run.objective.unit_means,
+    )
+    if not weight:
+        return x, lambda g: (g,)
+    mean = x.mean(axis=0) if means is None else means
+    divergence = xlogy(target, target / mean) + xlogy(1 - target, (1 - target) / (1 - mean))
+    run.penalty += weight * divergence.sum()
+    return x, lambda g: (g + weight / len(x) * ((1 - target) / (1 - mean) - target / mean),)
+
+
+OPERATIONS = {
+    "dense": _dense,
+    "norm": _norm,
+    "activation": _activation,
+    "dropout": _dropout,
+    "noise": _noise,
+    "add": _add,
+    "sparsity": _sparsity,
+}
+
+
+def forward(graph, arrays, X, objective=None, step=0):
+    """The run, whose `values` are those of every buffer."""
+    run = SimpleNamespace(objective=objective, step=step, dropouts=0, penalty=0, backwards=[])
+    run.values = [np.asarray(X, float)]
+    for kind, inputs, places, function in graph.operations:
+        operands = [run.values[i] for i in inputs] + [np.asarray(arrays[p], float) for p in places]
+        output, backward = OPERATIONS[kind](run, function, *operands)
+        run.values.append(output)
+        run.backwards.append(backward)
+    return run
 
 
 def output_error_signals(activation, objective, s, y, t):
     """Each output's loss, and its error signal."""
-    if objective.loss == "poisson":
-        return xlogy(t, t) - t * s - t + y, t - y
-    if objective.loss == "cross_entropy" and activation == "softmax":
-        return -t * log_softmax(s, axis=1), t - y
-    if objective.loss == "cross_entropy":
-        return -t * log_expit(s) - (1 - t) * log_expit(-s), t - y
-    loss, error = (f(t - y, objective.loss_shape) for f in DISTANCES[objective.loss])
+    smoothing = objective.label_smoothing
+    t = t * (1 - smoothing) + smoothing / (t.shape[1] if activation == "softmax" else 2)
+    if (activation, objective.loss) in MATCHED_LOSSES:
+        weights = (1, 1) if objective.output_weights is None else objective.output_weights
+        return MATCHED_LOSSES[activation, objective.loss](s, y, t, weights)
+    loss, error = (f(y, t, objective.loss_shape) for f in LOSSES[objective.loss])
     if activation == "softmax":
         return loss, y * (error - (error * y).sum(axis=1, keepdims=True))
     return loss, error * ACTIVATIONS[activation][1](s)
 
 
-def backpropagate(weights, biases, activations, objective, X, T, sample_weight=None, step=0):
-    """A batch's loss, its gradient for each weight and then each bias array, and the signals."""
-    factors = [1] * len(weights)
-    if objective.dropout:
-        for number, b in enumerate(biases[:-1]):
-            factors[number] = dropout_factors(
-                objective.dropout, objective.dropout_seed, step, number + 1, (len(X), len(b))
-            )
-    sums, outputs = forward(weights, biases, activations, X, factors)
+def backpropagate(graph, arrays, objective, X, T, sample_weight=None, step=0):
+    """A batch's loss, its gradient for each parameter, and each buffer's error signals."""
+    run = forward(graph, arrays, X, objective, step)
     scale = 1 / objective.mean_weight / (len(X) if objective.reduction == "mean" else 1)
     row_scale = scale * (1 if sample_weight is None else sample_weight[:, None])
-    errors, signal = output_error_signals(activations[-1], objective, sums[-1], outputs[-1], T)
+    errors, signal = output_error_signals(
+        graph.operations[-1].function, objective, *run.values[-2:], np.asarray(T, float)
+    )
     decay = objective.weight_decay + objective.alpha * scale
-    loss = (row_scale * errors).sum() + decay / 2 * sum((w**2).sum() for w in weights)
-    signals = [row_scale * signal]
-    for number in range(len(weights) - 1, 0, -1):
-        back = signals[0] @ weights[number].T
-        if number == 1 and objective.sparsity_weight:
-            target, mean = objective.sparsity_target, outputs[1].mean(axis=0)
-            divergence = xlogy(target, target / mean) + xlogy(1 - target, (1 - target) / (1 - mean))
-            loss += objective.sparsity_weight * divergence.sum()
-            back += objective.sparsity_weight / len(X) * (target / mean - (1 - target) / (1 - mean))
-        slope = ACTIVATIONS[activations[number - 1]][1](sums[number - 1])
-        signals.insert(0, back * slope * factors[number - 1])
-    gradient = [decay * w - y.T @ d for w, y, d in zip(weights, outputs, signals, strict=False)]
-    return loss, gradient + [-d.sum(axis=0) for d in signals], signals
+    loss, gradient = (row_scale * errors).sum() + run.penalty, []
+    for parameter, array in zip(graph.parameters, arrays, strict=True):
+        gradient.append(decay * parameter.decay_factor * np.asarray(array, float))
+        loss += (gradient[-1] * array).sum() / 2
+    by_buffer = [0] * (len(graph.operations) - 1) + [-row_scale * signal]
+    for number in reversed(range(len(graph.operations) - 1)):
+        _, inputs, places, _ = graph.operations[number]
+        parts = run.backwards[number](by_buffer[number + 1])
+        for buffer, part in zip(inputs, parts, strict=False):
+            by_buffer[buffer] = by_buffer[buffer] + part
+        for place, part in zip(places, parts[len(inputs) :], strict=True):
+            gradient[place] += part
+    return loss, gradient, [-part for part in by_buffer]
 
 
-def update(solver, w, g, state, step, decays):
-    """Move one array in place."""
-    rate = solver.learning_rate * (1 if solver.rate_factors is None else solver.rate_factors[step])
-    if solver.name == "sgd":
-        state["v"] = solver.momentum * state.get("v", 0) - rate * g
-        w += solver.momentum * state["v"] - rate * g if solver.nesterov else state["v"]
-    elif solver.name == "adam":
-        state["m"] = solver.momentum * state.get("m", 0) + (1 - solver.momentum) * g
-        state["v"] = solver.beta_2 * state.get("v", 0) + (1 - solver.beta_2) * g**2
-        w *= 1 - rate * solver.decoupled_decay * decays
-        rate *= np.sqrt(1 - solver.beta_2 ** (step + 1)) / (1 - solver.momentum ** (step + 1))
-        w -= rate * state["m"] / (np.sqrt(state["v"]) + solver.epsilon)
-    else:
-        turn = np.sign(g) * np.sign(state.get("g", 0))
-        size = state.get("size", rate) * np.select([turn > 0, turn < 0], [1.2, 0.5], 1)
-        state["size"], state["g"] = np.clip(size, 1e-12, 50), np.where(turn < 0, 0, g)
-        w -= np.sign(state["g"]) * state["size"]
+# A solver takes the update's settings, the rate, the gradient, its own state and the steps made.
+# It returns the change to the weights.
+def _momentum(update, rate, g, state, step):
+    state["v"] = update.momentum * state.get("v", 0) - rate * g
+    return state["v"]
 
 
-def train(weights, biases, activations, objective, solver, X, T, sample_weight, epochs):
-    """The trained weights and then biases, and each epoch's loss. The rows keep their order."""
-    arrays = [np.array(array, float) for array in (*weights, *biases)]
-    depth, states, losses, step = len(weights), [{} for _ in arrays], [], 0
-    batch_size = solver.batch_size or len(X)
+def _nesterov(update, rate, g, state, step):
+    return update.momentum * _momentum(update, rate, g, state, step) - rate * g
+
+
+def _corrected_moments(update, g, state, step):
+    state["m"] = update.momentum * state.get("m", 0) + (1 - update.momentum) * g
+    state["v"] = update.beta_2 * state.get("v", 0) + (1 - update.beta_2) * g**2
+    correction = np.sqrt(1 - update.beta_2 ** (step + 1))
+    return state["m"] / (1 - update.momentum ** (step + 1)), np.sqrt(state["v"]), correction
+
+
+def _adam(update, rate, g, state, step):
+    m, root, correction = _corrected_moments(update, g, state, step)
+    return -rate * correction * m / (root + update.epsilon)
+
+
+def _adamw(update, rate, g, state, step):
+    m, root, correction = _corrected_moments(update, g, state, step)
+    return -rate * m / (root / correction + update.epsilon)
+
+
+def _rprop(update, rate, g, state, step):
+    turn = np.sign(g) * np.sign(state.get("g", 0))
+    size = state.get("size", rate) * np.select([turn > 0, turn < 0], [1.2, 0.5], 1)
+    state["size"], state["g"] = np.clip(size, 1e-12, 50), np.where(turn < 0, 0, g)
+    return -np.sign(state["g"]) * state["size"]
+
+
+SOLVERS = {
+    "sgd": lambda update, rate, g, state, step: -rate * g,
+    "momentum": _momentum,
+    "nesterov": _nesterov,
+    "adam": _adam,
+    "adamw": _adamw,
+    "rprop": _rprop,
+}
+
+
+def rate_factor(update, step):
+    t, warmup, total = step - update.first_step, update.warmup_steps, update.cosine_steps
+    if t < warmup:
+        return min(1, (t + 1) / warmup)
+    return (1 + np.cos(np.pi * min(1, (t - warmup) / (total - warmup)))) / 2 if total else 1
+
+
+def train(graph, arrays, objective, rule, update, batch_size, X, T, sample_weight, epochs):
+    """The trained arrays, or their running mean, and each epoch's loss. Rows keep their order."""
+    arrays = [np.array(array, float) for array in arrays]
+    states, losses, step, means = [{} for _ in arrays], [], 0, None
     for _ in range(epochs):
         losses.append(0)
         for start in range(0, len(X), batch_size):
             rows = slice(start, start + batch_size)
+            weight = None if sample_weight is None else sample_weight[rows]
             loss, gradient, _ = backpropagate(
-                arrays[:depth],
-                arrays[depth:],
-                activations,
-                objective,
-                X[rows],
-                T[rows],
-                None if sample_weight is None else sample_weight[rows],
-                step,
+                graph, arrays, objective, X[rows], T[rows], weight, step
             )
             losses[-1] += loss * (len(X[rows]) / len(X) if objective.reduction == "mean" else 1)
-            for number, (w, g, state) in enumerate(zip(arrays, gradient, states, strict=True)):
-                update(solver, w, g, state, step, decays=number < depth)
+            if update.clip_norm:
+                norm = np.sqrt(sum((g**2).sum() for g in gradient))
+                gradient = [g * min(1, update.clip_norm / (norm + 1e-6)) for g in gradient]
+            for p, w, g, state in zip(graph.parameters, arrays, gradient, states, strict=True):
+                rate = update.learning_rate * rate_factor(update, step) * p.rate_factor
+                w *= 1 - rate * update.decoupled_decay * p.decay_factor
+                w += SOLVERS[rule](update, rate, g, state, step)
+            means = [
+                update.average * mean + (1 - update.average) * w
+                for mean, w in zip(means or arrays, arrays, strict=True)
+            ]
             step += 1
-    return arrays, losses
+    return means, losses

@@ -4,14 +4,28 @@ import os
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from bpfast.engine.cpu import supported_targets
+from bpfast.engine.platform.cpu import supported_targets
+from bpfast.engine.settings import Graph, Objective, Operation, Parameter, Plan, Update
 
 if TYPE_CHECKING:
     from bpfast.engine.interface import Kernels
+
+__all__ = [
+    "Graph",
+    "Objective",
+    "Operation",
+    "Parameter",
+    "Plan",
+    "Update",
+    "built_targets",
+    "kernels",
+    "target",
+    "usable_targets",
+]
 
 # Each target, with a module that shows it to be built.
 TARGETS = {
@@ -20,20 +34,6 @@ TARGETS = {
     "avx512": "avx512_float32",
     "avx512_bf16": "avx512_bfloat16",
 }
-
-
-class Plan(NamedTuple):
-    """Everything that decides a training workspace's layout."""
-
-    layer_sizes: tuple[int, ...]
-    activations: tuple[str, ...]
-    rule: str
-    batch_size: int
-    threads: int = 1
-    sparse: bool = False
-    stored: int = 0  # the most values in a block of sparse rows
-    sparsity: bool = False
-    drift: bool = False
 
 
 def built_targets() -> list[str]:

@@ -1,15 +1,16 @@
 import mpmath
 import numpy as np
 import pytest
+from problems import Problem
 
 from bpfast import engine
 
-BOUNDS = {"exp": 1.5, "expm1": 2, "tanh": 4, "log": 3, "log1p": 4}
+BOUNDS = {"exp": 1.5, "expm1": 2, "tanh": 4, "log": 3, "log1p": 4, "sin": 3}
 
 
 def apply(name, values):
     values = values.copy()
-    engine.kernels(values.dtype).apply_elementary(name, values)
+    engine.kernels(values.dtype).apply_elementary(name.replace("sin", "sine"), values)
     return values
 
 
@@ -23,6 +24,7 @@ def domain(name, dtype, random, count=700):
             "expm1": [-small, random.uniform(-2, 0, count), random.uniform(-60, 0, count)],
             "tanh": [small, random.uniform(-1, 1, count), random.uniform(-25, 25, count)],
             "log": [np.exp(exponents), random.uniform(0.5, 2, count), 1 + small[small > info.eps]],
+            "sin": [small, random.uniform(-np.pi / 2, np.pi / 2, 2 * count)],
             "log1p": [small, random.uniform(0, 1, count), [1]],
         }[name]
     ).astype(dtype)
@@ -58,3 +60,35 @@ def test_limits_are_exact(target, dtype):
 @pytest.mark.parametrize("name", BOUNDS)
 def test_nan_passes_through(target, dtype, name):
     assert np.isnan(apply(name, np.array([np.nan, -np.nan], dtype))).all()
+
+
+def ulps(results, values, exact):
+    with mpmath.workprec(100):
+        errors = [
+            abs(exact(mpmath.mpf(float(x))) - float(y))
+            for x, y in zip(values, results, strict=True)
+        ]
+    return np.array(errors, float) / np.spacing(abs(results))
+
+
+def test_the_normal_tail_is_within_the_stated_ulps(target, dtype, random):
+    values = ((14.5 if dtype == np.float32 else 39) * random.rand(1500) ** 2).astype(dtype)
+    results = apply("scaled_normal_tail", values)
+    assert ulps(results, values, lambda x: mpmath.ncdf(-x) * mpmath.exp(x * x / 2)).max() <= 5
+
+
+def gelu(values):
+    problem = Problem.draw((1, 1), 1, values.dtype, output="gelu")
+    problem["weights.0"][:], problem["biases.0"][:] = 1, 0
+    return problem.predict(values[:, None])[:, 0]
+
+
+def test_gelu_is_within_the_stated_ulps(target, dtype, random):
+    values = ((12 if dtype == np.float32 else 36) * random.uniform(-1, 1, 2000) ** 3).astype(dtype)
+    errors = ulps(gelu(values), values, lambda x: x * mpmath.ncdf(x))
+    assert (errors <= 8 + np.minimum(values, 0) ** 2 / 2).all()
+
+
+def test_gelu_has_exact_limits(target, dtype):
+    edges = np.array([-1e30, -50, 0, 50, 1e30], dtype)
+    np.testing.assert_array_equal(gelu(edges), edges.clip(0))

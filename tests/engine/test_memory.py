@@ -11,10 +11,7 @@ from hypothesis import strategies as st
 from problems import SOLVERS, Problem, assert_same_bits
 
 from bpfast import engine
-from bpfast.engine import source
-from bpfast.engine.shuffle import Shuffler
-from bpfast.model.layers import Layers
-from bpfast.training.solver import Solver
+from bpfast.engine.rows import source
 
 
 def guarded(array, at_end=True):
@@ -45,12 +42,14 @@ def guarded(array, at_end=True):
 def test_arrays_beside_a_guard_page_are_not_overread(
     target, dtype, sizes, rows, density, at_end, threads
 ):
-    problem = Problem.draw(sizes, rows, dtype, "relu", density=density, weighted=True)
+    problem = Problem.draw(
+        sizes, rows, dtype, "relu", density=density, weighted=True, norm=rows % 2
+    )
     sparse = scipy.sparse.csr_array(problem.X)
 
     def results():
         trained = problem.run(SOLVERS["adam"], threads=[threads])[0]
-        return [problem.layers.propagate(problem.X), problem.layers.propagate(sparse), *trained]
+        return [problem.predict(), problem.predict(sparse), *trained]
 
     expected = results()
     for holder, names in (
@@ -59,22 +58,16 @@ def test_arrays_beside_a_guard_page_are_not_overread(
     ):
         for name in names:
             setattr(holder, name, guarded(getattr(holder, name), at_end))
-    problem.weights, problem.biases = (
-        [guarded(a, at_end) for a in arrays] for arrays in (problem.weights, problem.biases)
-    )
+    problem.arrays = [guarded(array, at_end) for array in problem.arrays]
     assert_same_bits(results(), expected)
 
 
 @given(st.integers(1, 70), st.integers(1, 70))
 def test_storing_weights_writes_nothing_past_them(target, dtype, fan_in, fan_out):
     problem = Problem.draw((fan_in, fan_out), 1, dtype)
-    workspace = engine.kernels(dtype).Workspace(
-        engine.Plan((fan_in, fan_out), ("identity",), "sgd", 8)
-    )
-    workspace.load(problem.weights, problem.biases)
-    stored = [guarded(0 * array) for array in problem.weights + problem.biases]
-    workspace.store(stored[:1], stored[1:])
-    assert_same_bits(stored, problem.weights + problem.biases)
+    stored = [guarded(0 * array) for array in problem.arrays]
+    problem.workspace("loss").store(stored)
+    assert_same_bits(stored, problem.arrays)
 
 
 @given(
@@ -96,17 +89,16 @@ def test_any_dtype_order_stride_and_offset_gives_the_same_bits(
     room = np.zeros(63 * 3 * width + offset, stored)[offset:].reshape((63, 3 * width), order=order)
     X = room[:: steps[0], :: steps[1]][:21, :width]
     X[:] = problem.X
-    layers = problem.layers
-    layers.precision = dtype.name
-    assert_same_bits([layers.propagate(X)], [layers.propagate(problem.X)])
+    assert_same_bits([problem.predict(X)], [problem.predict()])
     assert_same_bits(problem.run(SOLVERS["sgd"], X=X)[0], problem.run(SOLVERS["sgd"])[0])
 
 
 def test_every_float16_is_read_exactly(target):
     values = np.arange(2**16, dtype=np.uint16).view(np.float16)[:, None]
     finite = np.isfinite(values[:, 0])
-    copy = Layers([np.ones((1, 1))], [np.zeros(1)], (), "identity")
-    np.testing.assert_array_equal(copy.propagate(values[finite]), values[finite])
+    copy = Problem.draw((1, 1), 1, np.float64, output="identity")
+    copy.arrays = [np.ones((1, 1)), np.zeros(1)]
+    np.testing.assert_array_equal(copy.predict(values[finite]), values[finite])
     assert not any(
         engine.kernels(np.dtype(float)).is_finite(source.dense(row[None]))
         for row in values[~finite]
@@ -117,12 +109,10 @@ def test_more_than_two_to_the_31_elements_work():
     X = np.zeros((2**21 + 8, 2**10), np.uint8)
     X[-1, -1] = 3
     problem = Problem.draw((X.shape[1], 1), 1, np.float32, output="identity", loss="squared_error")
-    problem.biases[0][:], problem.T = 0, np.broadcast_to(np.float32(0), (len(X), 1))
-    last = 3 * problem.weights[0][-1, 0]
-    assert problem.layers.propagate(X)[-2:, 0].tolist() == [0, last]
-    assert problem.run(Solver("gradient"), X=X, threads=[2])[0][0][-1, 0] == pytest.approx(
-        3 * last / len(X)
-    )
+    problem["biases.0"][:], problem.T = 0, np.broadcast_to(np.float32(0), (len(X), 1))
+    last = 3 * problem["weights.0"][-1, 0]
+    assert problem.predict(X)[-2:, 0].tolist() == [0, last]
+    assert problem.gradient([2], X=X)[1][0][-1, 0] == pytest.approx(3 * last / len(X))
 
 
 def test_sums_over_ten_million_float32_rows_stay_accurate():
@@ -138,18 +128,6 @@ def test_sums_over_ten_million_float32_rows_stay_accurate():
     )
     expected_loss, expected, _ = problem.expected_gradient()
     problem.X, problem.T = (np.tile(array, (10_000, 1)) for array in (problem.X, problem.T))
-    gradient, (loss,) = problem.run(Solver("gradient"), threads=[2])
+    loss, gradient = problem.gradient([2])
     for ours, exact in zip([loss, *gradient], [expected_loss, *expected], strict=True):
         assert np.abs(ours - exact).max() <= 1e-5 * np.abs(exact).max()
-
-
-@given(st.integers(0, 3000), st.integers(0, 99))
-def test_the_shuffle_is_numpys(rows, seed):
-    ours, theirs, streams = (
-        np.arange(rows),
-        np.arange(rows),
-        [np.random.RandomState(seed) for _ in "12"],
-    )
-    Shuffler(streams[0], ours)()
-    streams[1].shuffle(theirs)
-    assert (ours.tolist(), streams[0].rand()) == (theirs.tolist(), streams[1].rand())

@@ -10,8 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from problems import SOLVERS, Problem, assert_close, assert_same_bits
 
-from bpfast import Network, engine
-from bpfast.training.solver import Solver
+from bpfast import engine
 
 has_bfloat16 = pytest.mark.skipif(engine.target() != "avx512_bf16", reason="needs AVX512-BF16")
 FLOAT32 = np.dtype(np.float32)
@@ -43,7 +42,7 @@ def test_a_target_that_cannot_run_is_a_clear_error(name, message, monkeypatch):
 )
 def test_skipping_zeros_changes_no_bit(target, dtype, sizes, batch_size, density):
     problem = Problem.draw(sizes, 2 * batch_size, dtype, "relu", density=density)
-    solver = SOLVERS["adam"]._replace(batch_size=batch_size)
+    solver = SOLVERS["adam"].having(batch_size)
     skipping = problem.run(solver)[0]
     engine.kernels(dtype).skip_zeros(False)
     try:
@@ -73,14 +72,14 @@ def test_bfloat16_products_are_those_of_the_rounded_operands(fan_in, fan_out, ro
     problem.X = np.float32(
         random.randint(-600, 600, problem.X.shape) * (random.rand(*problem.X.shape) < density)
     )
-    problem.weights[0][:], problem.biases[0][:], problem.T[:] = (
-        random.randint(-3, 4, problem.weights[0].shape),
+    problem["weights.0"][:], problem["biases.0"][:], problem.T[:] = (
+        random.randint(-3, 4, problem["weights.0"].shape),
         1,
         0,
     )
     kernels.poison_memory(True)
-    (weights, biases), _ = problem.run(Solver("gradient"), kernels=kernels)
-    outputs = rounded(problem.X) @ rounded(problem.weights[0]) + 1
+    weights, biases = problem.gradient(kernels=kernels)[1]
+    outputs = rounded(problem.X) @ rounded(problem["weights.0"]) + 1
     assert_close(
         [weights, biases], [rounded(problem.X).T @ rounded(outputs), outputs.sum(axis=0)], FLOAT32
     )
@@ -100,19 +99,29 @@ def test_bfloat16_gradients_are_near_the_twins_and_the_same_for_any_threads(
         Problem.draw(sizes, rows, FLOAT32, density=density),
         engine.kernels(FLOAT32, True),
     )
-    gradient = problem.run(Solver("gradient"), kernels=kernels)[0]
-    assert_same_bits(
-        problem.run(Solver("gradient"), threads=[threads], kernels=kernels)[0], gradient
-    )
+    gradient = problem.gradient(kernels=kernels)[1]
+    assert_same_bits(problem.gradient([threads], kernels=kernels)[1], gradient)
     for ours, exact in zip(gradient, problem.expected_gradient()[1], strict=True):
         assert np.linalg.norm(ours - exact) <= 4 * 2**-8 * np.linalg.norm(exact)
 
 
+@has_bfloat16
+@pytest.mark.parametrize("batch_size", [40, 1100])
+def test_the_modern_mlp_trains_in_bfloat16(batch_size):
+    problem = Problem.draw((64, 96, 96, 40), 2200, FLOAT32, "gelu", norm=True, residual=True)
+    method, kernels = (
+        SOLVERS["adamw"].having(batch_size, clip_norm=1.0),
+        engine.kernels(FLOAT32, True),
+    )
+    problem.check_threads(method, [3], kernels=kernels)
+    losses = problem.run(method, kernels=kernels)[1]
+    np.testing.assert_allclose(losses, problem.expected(method, 1)[1], rtol=2**-8)
+
+
 def trained(precision):
+    kernels = engine.kernels(FLOAT32, precision == "bfloat16")
     problem = Problem.draw((64, 64, 64), 128, FLOAT32)
-    net = Network((64, 64, 64), precision=precision, random_state=0)
-    net.train(problem.X, problem.T, epochs=2, batch_size=64)
-    return net.weights[0]
+    return problem.run(SOLVERS["sgd"].having(64), 2, kernels=kernels)[0][0]
 
 
 @has_bfloat16

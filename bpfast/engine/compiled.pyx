@@ -1,0 +1,50 @@
+# The kernels. setup.py compiles this once for each instruction set and precision.
+# A file may use only the files above it, and names those in its "Needs" line.
+
+include "platform/sizes.pyx"
+include "platform/arena.pyx"
+include "platform/hashing.pyx"
+include "platform/elementary.pyx"
+
+include "matmul/layout.pyx"
+include "matmul/tile.pyx"
+include "matmul/packing.pyx"
+include "matmul/operands.pyx"
+include "matmul/product.pyx"
+include "matmul/descent.pyx"
+
+include "rows/conversion.pyx"
+include "rows/gather.pyx"
+include "rows/fingerprints.pyx"
+
+include "ops/node.pyx"
+include "ops/dense.pyx"
+include "ops/dropout.pyx"
+include "ops/activation.pyx"
+include "ops/norm.pyx"
+include "ops/add.pyx"
+include "ops/noise.pyx"
+include "ops/sparsity.pyx"
+include "ops/kinds.pyx"
+
+include "losses.pyx"
+include "solvers.pyx"
+
+include "schedule/program.pyx"
+include "schedule/passes.pyx"
+include "schedule/division.pyx"
+include "schedule/replicas.pyx"
+include "schedule/update.pyx"
+include "schedule/training.pyx"
+include "schedule/memory.pyx"
+include "schedule/worker.pyx"
+include "schedule/measuring.pyx"
+include "schedule/epoch.pyx"
+
+include "api/arrays.pyx"
+include "api/configuration.pyx"
+include "api/workspace.pyx"
+include "api/predictor.pyx"
+include "api/scans.pyx"
+include "api/caller.pyx"
+include "api/probes.pyx"

@@ -1,0 +1,188 @@
+# Rows times a weight matrix or its transpose: cache blocking and packing around the tile.
+#
+# Needs: platform/sizes, matmul/layout, matmul/tile, matmul/packing, matmul/operands
+
+from bpfast.engine.platform.simd cimport (
+    LANES,
+    fma,
+    load,
+    real,
+    splat,
+    store,
+    vec,
+    zip_high,
+    zip_low,
+)
+
+
+cdef struct Product:
+    # c = finish(start + a @ b), or a @ b.T where `transposed`
+    const Rows* a
+    const Panels* b
+    bint transposed
+    const real* start        # or NULL for zeros. It may be c itself
+    Py_ssize_t start_stride  # 0 starts every row alike
+    const Rows* c
+    int finish
+    const real* gate
+
+
+cdef inline Py_ssize_t column_unit(bint packs) noexcept nogil:
+    # The columns of B that are taken at once. A patch must be cut at multiples of this.
+    return TILE_VECTORS * LANES if packs else PANEL
+
+
+cdef inline void add_dots(vec* sums, const real* x, const real* rows, Py_ssize_t stride,
+                          int count, Py_ssize_t width) noexcept nogil:
+    # sums[i] += x * rows[i], lane by lane. Past `count`, the last row repeats.
+    cdef Py_ssize_t column
+    cdef const real* row
+    cdef int i
+    for column from 0 <= column < width by LANES:
+        row = rows + column
+        for i in range(LANES):
+            sums[i] = fma(load(x + column), load(row), sums[i])
+            row += stride if i + 1 < count else 0
+
+
+cdef inline vec sum_each(vec* sums) noexcept nogil:
+    # Lane i of the result is the sum across sums[i].
+    cdef int i, half = LANES // 2
+    while half:
+        for i in range(half):
+            sums[i] = zip_low(sums[i], sums[i + half]) + zip_high(sums[i], sums[i + half])
+        half //= 2
+    return sums[0]
+
+
+cdef inline vec dots(const Product* p, Py_ssize_t row, Py_ssize_t column, int count,
+                     bint down) noexcept nogil:
+    # `count` elements of a @ b.T from (row, column), going down or across.
+    cdef vec[LANES] sums
+    cdef Py_ssize_t k, width
+    cdef const real* a
+    cdef const real* b
+    cdef int i
+    for i in range(LANES):
+        sums[i] = splat(0)
+    for k from 0 <= k < p.b.width by PANEL:
+        width = panel_width(p.b, k)
+        a, b = row_of(p.a, row) + k, panel_at(p.b, k) + column * width
+        if down:
+            add_dots(sums, b, a, p.a.stride, count, width)
+        else:
+            add_dots(sums, a, b, width, count, width)
+    return sum_each(sums)
+
+
+cdef inline void finish_dots(const Product* p, Py_ssize_t row, Py_ssize_t column,
+                             vec total) noexcept nogil:
+    cdef Py_ssize_t at = row * p.c.stride + column
+    if p.start != NULL:
+        total += load(p.start + row * p.start_stride + column)
+    total = within(p.c.width, column, total, 0)
+    store(p.c.data + at, finished(p.finish, total, p.gate + at if p.finish == GATE else NULL))
+
+
+cdef void multiply_few_rows(const Product* p, Patch patch) noexcept nogil:
+    cdef Py_ssize_t row, column
+    for column from patch.columns.begin <= column < patch.columns.end by LANES:
+        for row in range(patch.rows.begin, patch.rows.end):
+            finish_dots(p, row, column,
+                        dots(p, row, column, lanes_left(p.c.width, column), False))
+
+
+cdef void multiply_few_columns(const Product* p, Span rows) noexcept nogil:
+    cdef vec[LANES] square
+    cdef real[LANES * LANES] columns
+    cdef Py_ssize_t row, column
+    cdef int i, count
+    for row from rows.begin <= row < rows.end by LANES:
+        count = lanes_left(rows.end, row)
+        for column in range(p.c.width):
+            if count == LANES:
+                store(columns + column * LANES, dots(p, row, column, LANES, True))
+            else:
+                store(columns + column * LANES, dots(p, row, column, count, True))
+        for i in range(LANES):
+            square[i] = load(columns + i * LANES) if i < p.c.width else splat(0)
+        transpose_square(square)
+        for i in range(count):
+            finish_dots(p, row + i, 0, square[i])
+
+
+cdef inline void take_a(Strip* s, const Product* p, Span rows, Span terms,
+                        const Scratch* scratch) noexcept nogil:
+    cdef const Rows* a = p.a
+    cdef Py_ssize_t height = rows.end - rows.begin, stride
+    s.a, s.a_row, s.a_step = row_of(a, rows.begin) + terms.begin, a.stride, 1
+    s.depth, s.extents, s.index, s.live = terms.end - terms.begin, NULL, a.index, NULL
+    if a.extents != NULL:
+        s.extents = a.extents + rows.begin
+        return
+    if s.paired:
+        stride = padded((s.depth + 1) // 2) | LANES
+        pair_columns(s.a, s.a_row, height, s.depth, scratch.pairs, stride)
+        s.a, s.a_row, s.depth = scratch.pairs, stride, (s.depth + 1) // 2
+    if (scratch.skips and s.depth >= LEAST_SKIPPED_DEPTH
+            and has_zeros_to_skip(s, s.a_row, height, s.depth, p.c.width)):
+        mark_rows(s.a, s.a_row, height, s.depth, scratch.live)
+        s.live, s.live_stride = scratch.live, height
+
+
+cdef inline void take_b(Strip* s, const Product* p, Patch patch, bint packs,
+                        const Scratch* scratch) noexcept nogil:
+    cdef Py_ssize_t width = patch.columns.end - patch.columns.begin
+    s.width = s.b_stride = padded(width)
+    if packs:
+        pack(p.b, p.transposed, patch, scratch.panel)
+        s.b = scratch.panel
+    else:
+        if p.b.plain:
+            s.width, s.b_stride = width, p.b.width
+        s.b = panel_at(p.b, patch.columns.begin) + patch.rows.begin * s.b_stride
+    if s.paired:
+        pair_rows(s.b, s.width, patch.rows.end - patch.rows.begin, s.width, scratch.panel, s.width)
+        s.b = scratch.panel
+
+
+cdef void multiply(const Product* p, Patch patch, const Scratch* scratch) noexcept nogil:
+    # The ways that round differently are chosen by the operands' shapes, never by the patch.
+    cdef bint few_rows = p.a.height < FEW_ROWS, sparse = p.a.extents != NULL
+    if patch.rows.begin >= patch.rows.end or patch.columns.begin >= patch.columns.end:
+        return
+    if p.transposed and few_rows:
+        multiply_few_rows(p, patch)
+        return
+    if p.transposed and 2 * p.c.width <= LANES:
+        multiply_few_columns(p, patch.rows)
+        return
+
+    cdef bint packs = p.transposed or (p.b.plain and not few_rows and not sparse)
+    cdef Py_ssize_t panel, depth = p.a.width if sparse else DEPTH
+    cdef Py_ssize_t k, column, corner
+    cdef Span terms, columns
+    cdef Strip s
+    s.paired = not sparse and is_paired(scratch, p.a.height, p.a.width, p.c.width)
+    s.c_stride, s.sums, s.ahead = p.c.stride, scratch.sums, Prefetch(NULL, NULL, NULL)
+    if not (packs or s.paired):
+        # Each block writes C, which other cores may share. Few rows need fewer blocks.
+        depth = max(depth, SMALL_BLOCK // p.a.height // MARKS * MARKS)
+    for k from 0 <= k < p.a.width by depth:
+        terms = Span(k, min(k + depth, p.a.width))
+        take_a(&s, p, patch.rows, terms, scratch)
+        panel = column_unit(packs and s.live == NULL)
+        s.finish = p.finish if terms.end == p.a.width else STORE
+        for column from patch.columns.begin <= column < patch.columns.end by panel:
+            columns = Span(column, min(column + panel, patch.columns.end))
+            take_b(&s, p, Patch(terms, columns), packs, scratch)
+            corner = patch.rows.begin * s.c_stride + column
+            s.c, s.gate = p.c.data + corner, p.gate + corner if p.finish == GATE else NULL
+            if k > 0:
+                s.start, s.start_stride = s.c, s.c_stride
+            elif p.start != NULL:
+                s.start = p.start + patch.rows.begin * p.start_stride + column
+                s.start_stride = p.start_stride
+            else:
+                s.start, s.start_stride = ZEROS, 0
+            multiply_strip(&s, Span(0, patch.rows.end - patch.rows.begin))

@@ -1,0 +1,1 @@
+"""What runs when, on which buffers and on which thread."""

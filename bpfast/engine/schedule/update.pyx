@@ -1,0 +1,121 @@
+# One thread's share of a parameter's update. The descent is made in pieces, and each piece is
+# applied while it is still in the first cache.
+#
+# Needs: platform/sizes, matmul/layout, matmul/tile, matmul/operands, matmul/descent, solvers,
+#     schedule/replicas
+
+from bpfast.engine.platform.simd cimport LANES, load, real, splat, store
+
+
+cdef struct Share:
+    const Parameter* parameter
+    Factors factors
+    Shards shards            # the rows whose descent this thread makes: its own, if replicated
+    Patch patch              # the weights that it makes it for
+    bint replicated
+    Span owned               # it updates the chunks of the patch that start in this span
+    bint one_row             # the factors are a single dense row
+
+
+cdef inline Prefetch state_at(const Parameter* p, const Step* step, Py_ssize_t at) noexcept nogil:
+    cdef const real* values = p.values.panels.data + at
+    cdef Prefetch ahead = Prefetch(values, NULL, values)
+    if not step.applies:
+        ahead.now = p.gradient + at
+    elif p.moments[0][0] != NULL:
+        ahead.now = p.moments[step.source][0] + at
+        ahead.next = p.moments[step.source][1] + at if p.moments[0][1] != NULL else NULL
+    return ahead
+
+
+cdef inline void update_band(const Share* share, const Step* step, Strip* s, Py_ssize_t top,
+                             Span units, Py_ssize_t column, const Scratch* scratch) noexcept nogil:
+    cdef const Parameter* p = share.parameter
+    cdef Py_ssize_t unit
+    if p.size * sizeof(real) > CACHED_BYTES and s.depth > MARKS:
+        s.ahead = state_at(p, step, chunk_at(p, units.begin, units.end, column, s.width).begin)
+    descent(s[0], share.factors.is_matrix, share.shards, Span(units.begin - top, units.end - top),
+            scratch.descents, scratch.stack)
+    for unit from units.begin <= unit < units.end by CHUNK:
+        update_chunk(p, step, chunk_at(p, unit, min(unit + CHUNK, units.end), column, s.width),
+                     scratch.descents + (unit - units.begin) * s.width,
+                     chunk_number(p, unit, column))
+
+
+cdef void make_descent(const Share* share, const Step* step, real* replica,
+                       const Scratch* scratch) noexcept nogil:
+    # By cache blocks, panels and bands. A replicated share's descent goes to the thread's replica.
+    cdef const Parameter* p = share.parameter
+    cdef const Factors* f = &share.factors
+    cdef Patch patch = share.patch
+    cdef Py_ssize_t top, bottom, column, first, end, band
+    cdef Strip s
+    # An input that is zero throughout the block changes nothing, unless its weights move anyway.
+    cdef bint skips = is_sparse(f) and (not step.closes or is_plain(p, step))
+    for top from patch.rows.begin <= top < patch.rows.end by BLOCK_UNITS:
+        bottom = min(top + BLOCK_UNITS, patch.rows.end)
+        s = take_left(f, share.shards, Span(top, bottom), scratch)
+        for column from patch.columns.begin <= column < patch.columns.end by PANEL:
+            take_right(&s, f, share.shards, column, scratch)
+            band = 1 if skips else band_of(&s)
+            if share.replicated and share.shards.count == 1:
+                band = BLOCK_UNITS
+            for first from top <= first < bottom by band:
+                end = min(first + band, bottom)
+                if share.replicated:
+                    descent(s, f.is_matrix, share.shards, Span(first - top, end - top),
+                            replica + p.place + chunk_at(p, first, end, column, s.width).begin,
+                            scratch.stack)
+                elif not skips or f.left.extents[first].begin < f.left.extents[first].end:
+                    update_band(share, step, &s, top, Span(first, end), column, scratch)
+
+
+cdef inline real* clipped_descent(const Parameter* p, Span part, double factor,
+                                  real* target) noexcept nogil:
+    cdef Py_ssize_t at
+    cdef const real* gradient = p.gradient + part.begin
+    for at from 0 <= at < part.end - part.begin by LANES:
+        store(target + at, splat(-factor) * load(gradient + at))
+    return target
+
+
+cdef void update_owned(const Share* share, const Step* step, Replicas replicas,
+                       const double* clipping, const Scratch* scratch) noexcept nogil:
+    # From a descent that is made already: the stored gradient times `clipping`, or else the sum of
+    # the replicas.
+    cdef const Parameter* p = share.parameter
+    cdef Patch patch = share.patch
+    cdef Py_ssize_t column, unit, width
+    cdef real* descents
+    cdef int thread
+    cdef Span part
+    for column from patch.columns.begin <= column < patch.columns.end by PANEL:
+        width = panel_width(&p.values.panels, column)
+        for unit from patch.rows.begin <= unit < patch.rows.end by CHUNK:
+            part = chunk_at(p, unit, min(unit + CHUNK, patch.rows.end), column, width)
+            if not share.owned.begin <= part.begin < share.owned.end:
+                continue
+            if clipping != NULL:
+                descents = clipped_descent(p, part, clipping[0], scratch.descents)
+            else:
+                descents = sum_replicas(p, part, replicas)
+            update_chunk(p, step, part, descents, chunk_number(p, unit, column))
+            # Where clipping follows, it sends the weights back.
+            if share.replicated and (step.applies or not step.closes or p.squares == NULL):
+                for thread in range(replicas.holders):
+                    replicate(p, part, replicas.of[thread])
+
+
+cdef inline void update(const Share* share, Step step, const Replicas* replicas,
+                        const Scratch* scratch) noexcept nogil:
+    # w += rule(x.T @ delta - decay * w)        (fan_in, fan_out) from (rows, fan_in) and
+    # (rows, fan_out)
+    step = step_of(share.parameter, step)
+    if share.one_row and is_plain(share.parameter, &step):
+        update_online(share.parameter, share.factors, step.rate, share.patch)
+    elif share.owned.begin >= share.owned.end:
+        return
+    elif share.replicated:
+        update_owned(share, &step, replicas[0], NULL, scratch)
+    else:
+        make_descent(share, &step, NULL, scratch)

@@ -1,0 +1,79 @@
+"""Prediction from the user's own arrays."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+import twin
+from hypothesis import given
+from hypothesis import strategies as st
+from problems import Problem, assert_close, widths
+from scipy.special import expit
+
+
+@given(
+    st.lists(widths, min_size=3, max_size=4),
+    st.sampled_from([0, 1, 3, 4, 15, 16, 200]),
+    st.sampled_from(["relu", "sigmoid", "tanh", "gelu"]),
+    st.sampled_from([np.nan, np.inf, -np.inf]),
+    st.sampled_from([1, 0.1, 0]),
+    st.booleans(),
+    st.booleans(),
+)
+def test_a_parameter_that_is_not_finite_fails_any_prediction(
+    target, dtype, sizes, rows, hidden, value, density, sparse, norm
+):
+    problem = Problem.draw(sizes, rows, dtype, hidden, "sigmoid", density=density, norm=norm)
+    X, random = scipy.sparse.csr_array(problem.X) if sparse else None, np.random.RandomState(0)
+    for array in problem.arrays:
+        place = random.randint(array.size)
+        array.flat[place] = value
+        assert problem.predict(X) is None
+        array.flat[place] = 0
+    assert problem.predict(X).shape == (rows, sizes[-1])
+
+
+def test_a_huge_first_layer_is_checked_as_far_as_sparse_rows_read_it():
+    problem = Problem.draw((20_000, 64, 2), 20, np.float32, "relu", density=0.001)
+    X = abs(scipy.sparse.csr_array(problem.X))
+    problem["weights.0"][X.indices[0], 5] = -np.inf
+    assert problem.predict(X) is None
+
+
+@pytest.mark.parametrize("rows", [1, 40])
+def test_an_infinite_sum_of_finite_terms_may_still_saturate(target, rows):
+    problem = Problem.draw((2, 3, 2), rows, np.float32, "sigmoid")
+    problem.X[:], problem["weights.0"][:] = 1e30, 1e30
+    assert_close([problem.predict()], [problem.expected_outputs()], np.float32)
+
+
+def test_both_of_two_probabilities_keep_their_digits(target, dtype):
+    problem = Problem.draw((1, 1), 321, dtype, output="sigmoid")
+    problem.X[:, 0], problem["weights.0"][:], problem["biases.0"][:] = (
+        np.linspace(-80, 80, 321),
+        1,
+        0,
+    )
+    expected = expit(problem.X.astype(float) * [-1, 1])
+    outputs = problem.predict(complement=True)
+    np.testing.assert_allclose(outputs, expected, rtol=4 * np.finfo(dtype).eps)
+    np.testing.assert_array_equal(outputs[:, 1:], problem.predict())
+
+
+@pytest.mark.parametrize("output", ["relu", "softmax", "identity"])
+def test_raw_outputs_stop_before_the_last_activation(dtype, output):
+    problem, order = Problem.draw((5, 9, 4), 30, dtype, output=output), np.array([7, 7, 2])
+    sums = twin.forward(problem.graph, problem.arrays, problem.X).values[-2]
+    assert_close([problem.predict(raw=True, order=order)], [sums[order]], dtype)
+
+
+def test_a_predictor_knows_its_own_arrays():
+    problem = Problem.draw((4, 4, 4), 1, np.float64)
+    predictor = problem.kernels.Predictor(problem.graph, problem.arrays)
+    weights, biases = problem.arrays[:2], problem.arrays[2:]
+    assert predictor.reads(weights, biases, [])
+    assert not predictor.reads(weights)
+    assert not predictor.reads(weights, biases, biases)
+    assert not predictor.reads(weights, tuple(biases))
+    assert not predictor.reads(weights, biases[::-1])
+    biases[0].dtype = np.int64
+    assert not predictor.reads(weights, biases)
