@@ -13,7 +13,8 @@ ENGINE = Path("bpfast/engine")
 HEADER = ENGINE / "platform/simd.h"
 
 # Modules that are built once, for the baseline.
-PLAIN = ["platform/cpu", "platform/team", "rows/source", "shuffle"]
+PLAIN = ["platform/atomic", "platform/cpu", "platform/team"]
+PLAIN += ["rows/row_filter", "rows/shuffle", "rows/source"]
 
 # Each instruction set's compiler flags, and then each module's.
 TARGETS = {"baseline": ["-DBPFAST_BYTES=16"]}
@@ -28,6 +29,7 @@ MODULES = {
 if "avx512" in TARGETS:
     BFLOAT16 = ["-DBPFAST_PAIRS", "-mavx512bf16", "-mavx512bw"]
     MODULES["avx512_bfloat16"] = MODULES["avx512_float32"] + BFLOAT16
+CURVATURE = {f"{target}_curvature": MODULES[f"{target}_float64"] for target in TARGETS}
 
 # Without contraction, a formula rounds the same way wherever it is inlined.
 FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno"]
@@ -82,5 +84,7 @@ class BuildKernels(build_ext):
 
 setup(
     cmdclass={"build_ext": BuildKernels},
-    ext_modules=variants("compiled", MODULES) + [translated(name) for name in PLAIN],
+    ext_modules=variants("compiled", MODULES)
+    + variants("curvature", CURVATURE)
+    + [translated(name) for name in PLAIN],
 )
