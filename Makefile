@@ -18,6 +18,8 @@ lint: $(VENV)/.dev
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/cython-lint $$(find bpfast tests examples -name '*.pyx' -o -name '*.px[di]')
+	$(VENV)/bin/lint-imports --no-cache
+	$(RUN) tests/checks/includes.py
 	$(VENV)/bin/mypy
 
 # For example: make bench ARGS="all --data ~/data"

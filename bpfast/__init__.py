@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from bpfast import threads as _threads
+from bpfast import version as _version
 
 if TYPE_CHECKING:
     from bpfast import distributed as distributed
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from bpfast.handle import Handle as Handle
     from bpfast.network import Network as Network
 
-__version__ = "0.1.0"
+__version__ = _version.VERSION
 
 # Each name is imported on first use, so that `Network` never waits for scikit-learn.
 _HOMES = {

@@ -1,8 +1,8 @@
 """What this installation runs on."""
 
-import bpfast
 from bpfast import engine
 from bpfast.threads import allowed_threads
+from bpfast.version import VERSION
 
 
 def show_config() -> None:
@@ -17,7 +17,7 @@ def show_config() -> None:
     built for: baseline...
     threads: ...
     """
-    print(f"bpfast {bpfast.__version__}")
+    print(f"bpfast {VERSION}")
     print(f"instruction set: {engine.target()}")
     print(f"built for: {', '.join(engine.built_targets())}")
     print(f"threads: {allowed_threads(None)}")

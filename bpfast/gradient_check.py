@@ -5,12 +5,12 @@ from numpy.typing import ArrayLike
 
 from bpfast import rules
 from bpfast.data.arrays import FLOAT64, as_table
+from bpfast.engine import Objective
+from bpfast.model.graph import flatten, graph_of, unflatten
 from bpfast.model.layers import Layers
 from bpfast.network import Network
-from bpfast.training.flat import flatten, unflatten
-from bpfast.training.objective import Examples, Objective
-from bpfast.training.solver import Solver
-from bpfast.training.trainer import Trainer
+from bpfast.training.examples import Examples
+from bpfast.training.sweep import Sweep, Task
 
 _RULES = {
     "net": rules.Rule("a Network", lambda value: isinstance(value, Network)),
@@ -44,24 +44,27 @@ def check_gradient(
     """
     rules.check("check_gradient", _RULES, locals())
     objective = net.objective()._replace(weight_decay=weight_decay)
-    return relative_difference(net, net.examples(as_table(X, "X"), T, FLOAT64), objective, epsilon)
+    examples = net.examples(net.bind(FLOAT64), as_table(X, "X"), T)
+    return relative_difference(net, examples, objective, epsilon)
 
 
 def relative_difference(
     layers: Layers, examples: Examples, objective: Objective, epsilon: float = 1e-5
 ) -> float:
     """`check_gradient` for any objective."""
-    point = flatten(layers.arrays_as(FLOAT64))
+    layers = layers.still()
+    binding = layers.bind(FLOAT64)
+    point, graph = flatten(binding.arrays), graph_of(binding.architecture)
     analytic, numeric = np.empty_like(point), np.empty_like(point)
-    at = unflatten(point, layers.layer_sizes)
-    with Trainer(layers, FLOAT64, examples, objective, Solver("gradient")) as trainer:
-        trainer.gradient(unflatten(analytic, layers.layer_sizes))
+    at = unflatten(point, graph)
+    with Sweep.prepare(layers, binding, examples, objective, Task("gradient")) as sweep:
+        sweep.gradient(unflatten(analytic, graph))
 
         def loss_with(index: int, value: float) -> float:
             point[index] = value
-            trainer.workspace.load(*at)
-            trainer.workspace.steps = 0  # the same dropout masks every time
-            return trainer.run()
+            sweep.workspace.load(at)
+            sweep.workspace.steps = 0  # the same dropout masks every time
+            return sweep.run()
 
         for index, value in enumerate(point.tolist()):
             rise = loss_with(index, value + epsilon) - loss_with(index, value - epsilon)

@@ -1,23 +1,28 @@
 """A network lent to compiled code."""
 
 import weakref
-from contextlib import ExitStack
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from bpfast import rules
+from bpfast import catalog, rules
 from bpfast.data.arrays import FLOAT64
-from bpfast.engine import source as sources
+from bpfast.engine.platform.atomic import Claim
+from bpfast.engine.rows import source as sources
 from bpfast.network import RULES, Network
-from bpfast.threads import Exclusive
-from bpfast.training.objective import Examples
+from bpfast.training.examples import Examples
+from bpfast.training.job import DivergenceError, FitJob
+from bpfast.training.loop import Fit
 from bpfast.training.solver import solver_for
 from bpfast.training.trainer import Trainer
+from bpfast.training.transaction import Transaction
+
+if TYPE_CHECKING:
+    from bpfast.engine.interface import Caller
 
 _RULES = RULES | {
     "network": rules.Rule("a Network", lambda value: isinstance(value, Network)),
-    "solver": rules.one_of("sgd", "adam"),
+    "solver": rules.one_of(*(name for name, row in catalog.SOLVERS.items() if not row.whole_set)),
     "batch_size": rules.COUNT,
 }
 
@@ -26,7 +31,8 @@ class Handle:
     """Lets another Cython extension predict and train in its own `nogil` loop.
 
     While the handle is open, compiled calls work on a private copy of the weights. Closing it,
-    or leaving its `with` block, writes them and the solver's state back to the network.
+    or leaving its `with` block, writes them and the solver's state back to the network. A handle
+    that never trained leaves the network as it was.
 
     Parameters
     ----------
@@ -63,17 +69,22 @@ class Handle:
         blank = (
             sources.dense(np.broadcast_to(0.0, (batch_size, n))) for n in (sizes[0], sizes[-1])
         )
-        with ExitStack() as stack:
-            stack.enter_context(Exclusive(network.state))
-            examples = Examples(next(blank), next(blank))
-            trainer = Trainer(network, dtype, examples, objective, settings, network.state)
-            self._embedding = stack.enter_context(stack.enter_context(trainer).lent())
+        examples = Examples(next(blank), next(blank))
+        fit = Fit(FitJob(network, dtype, examples, objective, settings, 1, Trainer), Transaction())
+        claim = Claim(network.state)
+        try:
+            trainer = fit.prepare()
+            assert isinstance(trainer, Trainer)
+            steps, sweep = trainer.sweep.workspace.steps, trainer.sweep
+            self._caller = sweep.kernels.Caller(sweep.workspace)
             # A handle that is dropped unclosed must not keep the network from training.
-            self._close = weakref.finalize(self, stack.pop_all().close)
+            self._close = weakref.finalize(self, _close, claim, self._caller, fit, trainer, steps)
+        finally:
+            del claim
 
     @property
     def capsule(self) -> Any:
-        return self._embedding.capsule
+        return self._caller.capsule
 
     def close(self) -> None:
         """Write the weights back. If they diverged, keep the old ones and raise a `ValueError`."""
@@ -84,3 +95,13 @@ class Handle:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def _close(claim: Claim, caller: "Caller", fit: Fit, trainer: Trainer, steps: int) -> None:
+    with claim:
+        caller.close()
+        trainer.close()
+        if trainer.sweep.workspace.steps != steps:
+            if caller.overflowed or not trainer.is_finite():
+                raise DivergenceError
+            fit.commit(final=True)

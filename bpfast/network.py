@@ -3,19 +3,22 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any, ClassVar, Self
+from operator import attrgetter, is_
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.random import RandomState
 from numpy.typing import ArrayLike
 
-from bpfast import records, rules
+from bpfast import catalog, rules
+from bpfast.codec import records
 from bpfast.data.arrays import (
     DTYPES,
     FLOAT64,
     Array,
     as_sample_weight,
     as_table,
+    fingerprinted_source,
     finite_source,
     is_finite,
     is_sparse,
@@ -23,30 +26,39 @@ from bpfast.data.arrays import (
     training_dtype,
 )
 from bpfast.data.targets import check_targets
-from bpfast.engine import source as sources
-from bpfast.model.initialization import SCHEMES, draw_layers
-from bpfast.model.layers import Layers
-from bpfast.threads import Exclusive
-from bpfast.training import loop
-from bpfast.training.loop import History, Watcher
-from bpfast.training.objective import Examples, Objective
+from bpfast.engine import Objective
+from bpfast.engine.rows import source as sources
+from bpfast.model import layers
+from bpfast.model.graph import empty_parameters, graph_of
+from bpfast.model.initialization import SCHEMES, Start, drawn
+from bpfast.model.layers import Binding
+from bpfast.training.examples import Examples
+from bpfast.training.job import FitJob
+from bpfast.training.loop import Fit, History, Watcher
 from bpfast.training.progress import progress_bar
-from bpfast.training.solver import USUAL_RATES, Solver, solver_for
-from bpfast.training.state import TrainingState, empty_like_layers
+from bpfast.training.solver import solver_for
+from bpfast.training.state import Trainable, TrainingState
+from bpfast.training.sweep import Sweep, Task
 from bpfast.training.trainer import Trainer
+from bpfast.training.transaction import Transaction
 
-_HIDDEN = rules.one_of(*rules.HIDDEN_ACTIVATIONS)
-RULES = rules.COMMON | {
-    "layer_sizes": rules.sequence_of(rules.COUNT, least=2),
-    "activation": _HIDDEN | rules.sequence_of(_HIDDEN),
-    "output_activation": rules.one_of(*rules.OUTPUT_ACTIVATIONS),
-    "loss": rules.one_of(*rules.LOSSES),
-    "init": rules.one_of(*SCHEMES),
-    "init_scale": rules.NONE | rules.NON_NEGATIVE,
+_LOSS_SETTINGS = {
+    "loss": rules.one_of(*catalog.LOSSES),
     "huber_delta": rules.POSITIVE,
     "quantile": rules.OPEN_FRACTION,
+}
+_SETTINGS = layers.SETTINGS | _LOSS_SETTINGS
+_settings_of = attrgetter(*_SETTINGS)
+_INIT = rules.one_of(*SCHEMES)
+RULES = {
+    **rules.COMMON,
+    **_SETTINGS,
+    "layer_sizes": rules.sequence_of(rules.COUNT, least=2),
+    # The estimators pass a `Start` of their own.
+    "init": (_INIT | rules.CALLABLE)._replace(words=_INIT.words),
+    "init_scale": rules.NONE | rules.NON_NEGATIVE,
     "epochs": rules.COUNT,
-    "solver": rules.one_of(*USUAL_RATES),
+    "solver": rules.one_of(*catalog.SOLVERS),
     "learning_rate": rules.NONE | rules.POSITIVE,
     "batch_size": rules.NONE | rules.COUNT,
     "momentum": rules.FRACTION,
@@ -56,12 +68,11 @@ RULES = rules.COMMON | {
     "shuffle": rules.BOOLEAN,
     "verbose": rules.VERBOSE,
 }
-_SETTINGS = ("activation", "output_activation", "loss", "huber_delta", "quantile", "n_threads")
 # Rows whose error signals are worked out at once.
-_SIGNAL_ROWS = 256
+_SIGNALS = Task("signals", batch_size=256)
 
 
-class Network(Layers):
+class Network(Trainable, kind="Network", public=True):
     """A fully connected network, trained by backpropagation.
 
     Parameters
@@ -111,14 +122,12 @@ class Network(Layers):
     array([0., 1., 1., 0.])
     """
 
-    _fields: ClassVar[Mapping[str, rules.Rule]] = {
-        **{name: RULES[name] for name in (*_SETTINGS, "precision")},
-        "weights": records.MATRICES,
-        "biases": records.VECTORS,
-        "dtype": rules.NONE | records.instance(np.dtype),
-        "loss_curve": records.list_of(records.FLOAT),
-        "state": records.instance(TrainingState),
+    _stored: ClassVar[Mapping[str, records.Field]] = {
+        **Trainable._stored,
+        **records.required(_LOSS_SETTINGS),
     }
+    _caches = (*Trainable._caches, "_checked")
+    _checked: tuple[tuple[object, ...], Objective] | None = None
 
     def __init__(
         self,
@@ -127,7 +136,7 @@ class Network(Layers):
         activation: str | Sequence[str] = "sigmoid",
         output_activation: str = "sigmoid",
         loss: str = "squared_error",
-        init: str = "glorot",
+        init: str | Start = "glorot",
         init_scale: float | None = None,
         huber_delta: float = 1.0,
         quantile: float = 0.5,
@@ -143,27 +152,17 @@ class Network(Layers):
         random = (
             random_state if isinstance(random_state, RandomState) else RandomState(random_state)
         )
-        dtype = DTYPES.get(precision, FLOAT64)
-        weights, biases = draw_layers(layer_sizes, SCHEMES[init](init_scale), random, dtype)
+        if isinstance(init, str):
+            init = drawn(SCHEMES[init](init_scale), DTYPES.get(precision, FLOAT64))
+        weights, biases = init(layer_sizes, random)
         super().__init__(weights, biases, activation, output_activation, precision, n_threads)
-        self._begin(loss, random)
-        self.huber_delta, self.quantile = huber_delta, quantile
+        self.loss, self.huber_delta, self.quantile = loss, huber_delta, quantile
+        self.loss_curve, self.state = [], TrainingState(random)
+        self.architecture()
         self.objective()
 
-    def _begin(self, loss: str, random: RandomState) -> None:
-        self.loss, self.huber_delta, self.quantile = loss, 1.0, 0.5
-        self.loss_curve: list[float] = []
-        self.state = TrainingState(random)
-
-    @classmethod
-    def around(cls, layers: Layers, loss: str, random: RandomState) -> Self:
-        """A network on the arrays and settings of `layers`, unchecked. For the estimators."""
-        network = cls.__new__(cls)
-        network.__dict__.update(vars(layers))
-        network._begin(loss, random)
-        return network
-
     def _check_whole(self) -> None:
+        self.architecture()
         self.objective()
         self.refuse_non_finite(FLOAT64)
 
@@ -185,9 +184,12 @@ class Network(Layers):
         >>> [y.shape for y in Network((2, 4, 1)).forward([[0, 1]])]
         [(1, 2), (1, 4), (1, 1)]
         """
-        outputs = [as_table(X, "X")]
-        for number in range(len(self.layer_sizes) - 1):
-            outputs.append(self.section(number, number + 1).propagate(outputs[-1]))
+        return self.steadily(Network._forward, as_table(X, "X"))
+
+    def _forward(self, table: Any) -> list[Array]:
+        outputs = [table]
+        for number in range(len(self.weights)):
+            outputs.append(self.propagate(outputs[-1], part=range(number, number + 1)))
         if not is_sparse(outputs[0]):
             outputs[0] = outputs[0].astype(outputs[1].dtype)
         return outputs
@@ -203,10 +205,14 @@ class Network(Layers):
         >>> net.error_signals([[1]], [3])
         [array([[3.]])]
         """
-        table = as_table(X, "X")
-        dtype = self.dtype_for(table)
-        examples = self.examples(table, T, dtype)
-        return self._signals(examples, self.objective(), dtype, range(1, len(self.layer_sizes)))
+        return self.steadily(Network._error_signals, as_table(X, "X"), T)
+
+    def _error_signals(self, table: Any, T: ArrayLike) -> list[Array]:
+        binding, objective = self.bind(table.dtype, of_rows=True), self.objective()
+        operations = graph_of(binding.architecture).operations
+        sums = [each.inputs[0] for each in operations if each.kind == "activation"]
+        widths = dict(zip(sums, binding.architecture.layer_sizes[1:], strict=True))
+        return self._signals(binding, self.examples(binding, table, T), objective, widths)
 
     def input_gradient(self, X: ArrayLike, output: int = 0) -> Array:
         """∂y[output]/∂x for each row, of shape (rows, inputs).
@@ -218,33 +224,29 @@ class Network(Layers):
         >>> net.input_gradient([[5, 7]])
         array([[ 3., -1.]])
         """
-        table, sizes = as_table(X, "X"), self.layer_sizes
+        return self.steadily(Network._input_gradient, as_table(X, "X"), output)
+
+    def _input_gradient(self, table: Any, output: int) -> Array:
+        binding = self.bind(table.dtype, of_rows=True)
+        sizes = binding.architecture.layer_sizes
         if not (rules.integer(-sizes[-1]).accepts(output) and output < sizes[-1]):
             raise rules.ParameterError(
                 f"output is {output!r}, but the network's outputs are 0 to {sizes[-1] - 1}."
             )
-        dtype = self.dtype_for(table)
         chosen = np.broadcast_to(np.int32(output % sizes[-1]), table.shape[:1])
-        examples = Examples(self._inputs(table, dtype), sources.labels(chosen, sizes[-1]))
-        (signals,) = self._signals(examples, Objective("linear"), dtype, [1])
-        back = Layers(
-            [np.transpose(self.weights[0])],
-            [np.zeros(sizes[0])],
-            (),
-            "identity",
-            dtype.name,
-            self.n_threads,
-        )
-        return back.propagate(signals)
+        _check_width(binding, table)
+        # The result is as large as dense rows, whatever X is.
+        inputs = finite_source(table.toarray() if is_sparse(table) else table, "X", binding.dtype)
+        examples = Examples(inputs, sources.labels(chosen, sizes[-1]))
+        return self._signals(binding, examples, Objective("linear"), {0: sizes[0]})[0]
 
     def _signals(
-        self, examples: Examples, objective: Objective, dtype: np.dtype, numbers: Sequence[int]
+        self, binding: Binding, examples: Examples, objective: Objective, widths: dict[int, int]
     ) -> list[Array]:
-        sizes = self.layer_sizes
-        signals = {n: np.empty((examples.row_count, sizes[n]), dtype) for n in numbers}
-        solver = Solver("signals", batch_size=_SIGNAL_ROWS)
-        with Trainer(self, dtype, examples, objective._replace(reduction="sum"), solver) as trainer:
-            trainer.error_signals(signals)
+        signals = {n: np.empty((examples.row_count, w), binding.dtype) for n, w in widths.items()}
+        objective = objective._replace(reduction="sum")
+        with Sweep.prepare(self, binding, examples, objective, _SIGNALS) as sweep:
+            sweep.error_signals(signals)
         _refuse_overflow(signals.values(), "error signals")
         return list(signals.values())
 
@@ -261,14 +263,15 @@ class Network(Layers):
         """
         rules.check("loss_and_gradient", RULES, locals())
         table = as_table(X, "X")
-        dtype = self.dtype_for(table)
+        binding = self.bind(table.dtype, of_rows=True)
         objective = self.objective()._replace(weight_decay=weight_decay, reduction=reduction)
-        examples = self.examples(table, T, dtype)
-        weights, biases = gradient = empty_like_layers(self.layer_sizes, dtype)
-        with Trainer(self, dtype, examples, objective, Solver("gradient")) as trainer:
-            loss = trainer.gradient(gradient)
-        _refuse_overflow(weights + biases, "loss and gradient", loss)
-        return loss, weights, biases
+        examples = self.examples(binding, table, T)
+        gradient = empty_parameters(graph_of(binding.architecture), binding.dtype)
+        with Sweep.prepare(self, binding, examples, objective, Task("gradient")) as sweep:
+            loss = sweep.gradient(gradient)
+        _refuse_overflow(gradient, "loss and gradient", loss)
+        groups = self.grouped(gradient)
+        return loss, groups["weights"], groups["biases"]
 
     def train(
         self,
@@ -330,63 +333,75 @@ class Network(Layers):
         if weights is not None:
             mean = mean_weight(weights.sum(), len(weights))
             objective = objective._replace(mean_weight=mean if reduction == "mean" else 1.0)
-        examples = self.examples(table, T, dtype)._replace(sample_weight=weights)
-
-        if solver in ("rprop", "lbfgs") or (batch_size or examples.row_count) >= examples.row_count:
+        examples = self.examples(self.bind(dtype), table, T, weights, bool(self.state.trained_rows))
+        if (batch_size or examples.row_count) >= examples.row_count:
             batch_size, shuffle = None, False
         settings = solver_for(solver, learning_rate, batch_size, shuffle, momentum)
-        watchers: list[Watcher] = [self.loss_curve.append]
+        job = FitJob(self, dtype, examples, objective, settings, epochs, Trainer)
+        watchers: list[Watcher] = []
         if target_error is not None:
-            watchers.append(lambda loss: loss <= target_error)
-        with ExitStack() as stack:
+            watchers.append(lambda fit: fit.history.final_loss <= target_error)
+        with Transaction() as transaction, ExitStack() as stack:
             if verbose:
                 watchers.append(stack.enter_context(progress_bar(epochs)))
-            stack.enter_context(Exclusive(self.state))
-            trainer = Trainer(self, dtype, examples, objective, settings, self.state, epochs)
-            self.dtype = dtype
-            with trainer:
-                history = loop.fit(trainer, epochs, watchers)
+            history = Fit(job, transaction, watchers).run()
         if target_error is not None:
             history.converged = history.final_loss <= target_error
         return history
 
     def objective(self) -> Objective:
         """The network's loss, once it is known to make sense with its output activation."""
-        rules.check("Network", RULES, {name: vars(self)[name] for name in _SETTINGS})
-        outputs, _ = self.layer_sizes[-1], self.activations  # each checks the arrays
-        if self.output_activation not in rules.LOSSES[self.loss]:
-            raise rules.ParameterError(
-                f"loss={self.loss!r} makes no sense with output_activation="
-                f"{self.output_activation!r}. It needs one of {rules.LOSSES[self.loss]}."
-            )
-        if self.output_activation == "softmax" and outputs == 1:
+        if self.output_activation == "softmax" and np.shape(self.biases[-1]) == (1,):
             raise rules.ParameterError(
                 "output_activation='softmax' makes no sense with one output, which would always "
                 "be 1. Use 'sigmoid', or one output for each class."
             )
-        return Objective(self.loss, self.quantile if self.loss == "quantile" else self.huber_delta)
-
-    def _inputs(self, table: Any, dtype: np.dtype) -> sources.Source:
-        inputs = self.layer_sizes[0]
-        if table.shape[1] != inputs:
-            raise ValueError(
-                f"X has {table.shape[1]} columns, but the network has {inputs} inputs."
+        settings, checked = _settings_of(self), self._checked
+        if checked is not None and all(map(is_, settings, checked[0])):
+            return checked[1]
+        rules.check("Network", RULES, dict(zip(_SETTINGS, settings, strict=True)))
+        loss = catalog.LOSSES[self.loss]
+        if self.output_activation not in loss.outputs:
+            raise rules.ParameterError(
+                f"loss={self.loss!r} makes no sense with output_activation="
+                f"{self.output_activation!r}. It needs one of {loss.outputs}."
             )
-        return finite_source(table, "X", dtype)
+        objective = Objective(self.loss, getattr(self, loss.shape) if loss.shape else 0.0)
+        self._checked = settings, objective
+        return objective
 
-    def examples(self, table: Any, T: ArrayLike, dtype: np.dtype) -> Examples:
+    def examples(
+        self,
+        binding: Binding,
+        table: Any,
+        T: ArrayLike,
+        sample_weight: Array | None = None,
+        fingerprinted: bool = False,
+    ) -> Examples:
         """A result of `as_table` and its targets, checked against the network."""
-        inputs, targets = self._inputs(table, dtype), as_table(T, "T", column=True)
+        _check_width(binding, table)
+        dtype, outputs = binding.dtype, binding.architecture.layer_sizes[-1]
+        inputs, fingerprints = (
+            fingerprinted_source(table, "X", dtype)
+            if fingerprinted
+            else (finite_source(table, "X", dtype), None)
+        )
+        targets = as_table(T, "T", column=True)
         if targets.shape[0] != table.shape[0]:
             raise ValueError(f"T has {targets.shape[0]} rows, but X has {table.shape[0]}.")
-        if targets.shape[1] != self.layer_sizes[-1]:
+        if targets.shape[1] != outputs:
             raise ValueError(
-                f"T has {targets.shape[1]} columns, but the network has "
-                f"{self.layer_sizes[-1]} outputs."
+                f"T has {targets.shape[1]} columns, but the network has {outputs} outputs."
             )
         source = inputs if targets is table else finite_source(targets, "T", dtype)
         check_targets(targets, "T", self.loss, self.output_activation)
-        return Examples(inputs, source)
+        return Examples(inputs, source, sample_weight, None, fingerprints)
+
+
+def _check_width(binding: Binding, table: Any) -> None:
+    inputs = binding.architecture.layer_sizes[0]
+    if table.shape[1] != inputs:
+        raise ValueError(f"X has {table.shape[1]} columns, but the network has {inputs} inputs.")
 
 
 def _refuse_overflow(arrays: Iterable[Array], what: str, loss: float = 0.0) -> None:

@@ -1,4 +1,4 @@
-"""Rules for parameter values, and the names that they may take."""
+"""Rules for the values of parameters."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -6,28 +6,6 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
-
-HIDDEN_ACTIVATIONS = (
-    "identity",
-    "sigmoid",
-    "logistic",
-    "tanh",
-    "relu",
-    "leaky_relu",
-    "elu",
-    "selu",
-    "softplus",
-)
-OUTPUT_ACTIVATIONS = ("sigmoid", "logistic", "identity", "tanh", "softmax", "exp")
-# Each loss, with the output activations that it makes sense with.
-LOSSES = {
-    "squared_error": OUTPUT_ACTIVATIONS,
-    "absolute_error": OUTPUT_ACTIVATIONS,
-    "huber": OUTPUT_ACTIVATIONS,
-    "quantile": OUTPUT_ACTIVATIONS,
-    "cross_entropy": ("sigmoid", "logistic", "softmax"),
-    "poisson": ("exp",),
-}
 
 
 class ParameterError(ValueError, TypeError):

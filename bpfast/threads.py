@@ -1,4 +1,4 @@
-"""How many threads a call may use, and who may train a model."""
+"""How many threads a call may use."""
 
 import os
 import time
@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import threadpoolctl
 
-from bpfast.engine import team
+from bpfast.engine.platform import team
 
 
 @lru_cache(maxsize=1)
@@ -56,25 +56,5 @@ def register_controller(version: str) -> None:
     threadpoolctl.register(Controller)
 
 
-_in_training: dict[int, "Exclusive"] = {}
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_in_training.clear)
     os.register_at_fork(after_in_child=team.count_fork)
-
-
-class Exclusive:
-    """A context in which nothing else may train `model`. It leaves no lock in the model."""
-
-    __slots__ = ("_key",)
-
-    def __init__(self, model: object) -> None:
-        self._key = id(model)
-
-    def __enter__(self) -> None:
-        if _in_training.setdefault(self._key, self) is not self:
-            raise RuntimeError(
-                "This model is already being trained. Let that call finish, or train a copy."
-            )
-
-    def __exit__(self, *exception: object) -> None:
-        _in_training.pop(self._key, None)

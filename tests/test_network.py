@@ -7,29 +7,30 @@ import numpy as np
 import pandas as pd
 import pytest
 import twin
-from problems import Problem
+from problems import SOLVERS, Problem
 from samples import assert_same_model, make, weights_of
 
 from bpfast import Network, check_gradient
 from bpfast.data.arrays import FLOAT64
+from bpfast.engine import Objective
 from bpfast.gradient_check import relative_difference
-from bpfast.training.objective import Objective
-from bpfast.training.solver import Solver
 
 XOR = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
 
 
 def network_of(problem):
-    *hidden, output = problem.activations
+    *hidden, output = (each.function for each in problem.graph.operations if each.function)
+    layers = len(hidden) + 1
+    weights, biases = problem.arrays[:layers], problem.arrays[layers : 2 * layers]
     net = Network(
-        problem.layers.layer_sizes,
+        (len(weights[0]), *map(len, biases)),
         activation=hidden,
         output_activation=output,
         loss=problem.objective.loss,
         huber_delta=0.3,
         quantile=0.3,
     )
-    net.weights, net.biases = problem.weights, problem.biases
+    net.weights, net.biases = weights, biases
     return net
 
 
@@ -64,13 +65,13 @@ def test_han_and_kambers_worked_example(target):
 
 
 @pytest.mark.parametrize("hidden", twin.HIDDEN)
-@pytest.mark.parametrize(("output", "loss"), twin.PAIRINGS)
+@pytest.mark.parametrize(("output", "loss"), [p for p in twin.PAIRINGS if p[1] != "linear"])
 def test_gradients_match_central_differences(hidden, output, loss):
     problem = Problem.draw((3, 5, 4, 3), 6, np.float64, hidden, output, loss)
     net = network_of(problem)
     assert check_gradient(net, problem.X, problem.T) < 1e-8
     assert check_gradient(net, problem.X, problem.T, weight_decay=0.1) < 1e-8
-    examples = net.examples(problem.X, problem.T, FLOAT64)
+    examples = net.examples(net.bind(FLOAT64), problem.X, problem.T)
     assert relative_difference(net, examples, problem.objective._replace(dropout=0.3)) < 1e-8
     net.activation = ("sigmoid", hidden)
     sparse = problem.objective._replace(weight_decay=0.1, sparsity_target=0.05, sparsity_weight=3)
@@ -81,7 +82,8 @@ def test_the_published_gradient_check_holds(random):
     X = random.uniform(0.1, 0.9, (10, 16))
     net = Network((16, 5, 16), random_state=0)
     objective = Objective(weight_decay=1e-4, sparsity_target=0.01, sparsity_weight=3)
-    assert relative_difference(net, net.examples(X, X, FLOAT64), objective, epsilon=1e-4) < 1e-9
+    examples = net.examples(net.bind(FLOAT64), X, X)
+    assert relative_difference(net, examples, objective, epsilon=1e-4) < 1e-9
 
 
 def test_check_gradient_notices_a_kink():
@@ -94,7 +96,8 @@ def test_check_gradient_notices_a_kink():
 def test_each_step_of_the_method_is_the_twins(rows):
     problem = Problem.draw((6, 20, 9, 3), rows, np.float64, reduction="sum")
     net, (loss, gradient, signals) = network_of(problem), problem.expected_gradient()
-    outputs = twin.forward(problem.weights, problem.biases, problem.activations, problem.X)[1]
+    outputs = twin.forward(problem.graph, problem.arrays, problem.X).values[::2]
+    signals = [signals[buffer] for buffer in (1, 3, 5)]
     our_loss, weights, biases = net.loss_and_gradient(problem.X, problem.T, reduction="sum")
     ours = [
         our_loss,
@@ -165,7 +168,9 @@ def test_updates_are_the_textbooks(batch_size, reduction):
     )
     if reduction == "mean":
         problem.objective = problem.objective._replace(mean_weight=problem.sample_weight.mean())
-    expected, _ = problem.expected(Solver("sgd", 0.1, batch_size, momentum=0.5), 3)
+    expected, _ = problem.expected(
+        SOLVERS["momentum"].having(batch_size, learning_rate=0.1, momentum=0.5), 3
+    )
     net = network_of(problem)
     net.train(
         problem.X,

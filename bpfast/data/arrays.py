@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bpfast import engine
-from bpfast.engine import source as sources
-from bpfast.engine.source import READABLE_DTYPES, Source
+from bpfast import catalog, engine
+from bpfast.engine.rows import source as sources
+from bpfast.engine.rows.source import READABLE_DTYPES, Source
 
 Array = NDArray[Any]
 FLOAT32: np.dtype = np.dtype(np.float32)
@@ -23,8 +23,8 @@ _PIECE = 1 << 18
 
 
 def training_dtype(precision: str, table: Any, solver: str | None = None) -> np.dtype:
-    """Under "auto", float32 for float32 rows, except with L-BFGS, whose line search needs more."""
-    single = table.dtype.char == "f" and solver != "lbfgs"
+    """Under "auto", float32 for float32 rows, unless a line search needs more."""
+    single = table.dtype.char == "f" and solver not in catalog.QUASI_NEWTON
     return DTYPES.get(precision, FLOAT32 if single else FLOAT64)
 
 
@@ -113,11 +113,13 @@ def pieces(table: Any) -> Iterator[Any]:
     return (table[start : start + rows] for start in range(0, table.shape[0], rows))
 
 
-def refuse_non_finite(table: Any, name: str, dtype: np.dtype) -> None:
-    """Raise a `ValueError` that names the first value which is not finite in `dtype`, if any."""
+def refuse_non_finite(table: Any, name: str, dtype: np.dtype, first_row: int = 0) -> None:
+    """Raise a `ValueError` that names the first value which is not finite in `dtype`, if any.
+
+    `first_row` is the table's place in a larger one.
+    """
     if isinstance(table, Source):
         return
-    first_row = 0
     for piece in pieces(table):
         entries = piece.tocoo() if is_sparse(piece) else None
         values = piece if entries is None else entries.data
@@ -141,15 +143,29 @@ def is_finite(values: Array) -> bool:
     return engine.kernels(values.dtype).is_finite(sources.dense(values.reshape(len(values), -1)))
 
 
-def finite_source(table: Any, name: str, dtype: np.dtype) -> Source:
+def finite_source(table: Any, name: str, dtype: np.dtype, first_row: int = 0) -> Source:
     """As `as_source`, after checking that every value is finite in `dtype`."""
     source = as_source(table, name)
     if not engine.kernels(dtype).is_finite(source):
-        refuse_non_finite(table, name, dtype)
+        refuse_non_finite(table, name, dtype, first_row)
     return source
 
 
-def as_sample_weight(values: Any, rows: int, name: str = "sample_weight") -> Array | None:
+def fingerprinted_source(
+    table: Any, name: str, dtype: np.dtype, first_row: int = 0
+) -> tuple[Source, Array]:
+    """As `finite_source`, with a number for each row that depends only on its values."""
+    source = as_source(table, name)
+    fingerprints = engine.kernels(dtype).fingerprints(source)
+    if fingerprints is None:
+        refuse_non_finite(table, name, dtype, first_row)
+        raise ValueError(f"Input {name} changed while it was being checked.")
+    return source, fingerprints
+
+
+def as_sample_weight(
+    values: Any, rows: int, name: str = "sample_weight", first_row: int = 0
+) -> Array | None:
     """One finite, non-negative float64 for each row. A single number stands for all."""
     if values is None:
         return None
@@ -160,7 +176,7 @@ def as_sample_weight(values: Any, rows: int, name: str = "sample_weight") -> Arr
     with np.errstate(over="ignore", invalid="ignore"):
         total = weights.sum()
     if not np.isfinite(total):
-        refuse_non_finite(weights[:, None], name, FLOAT64)
+        refuse_non_finite(weights[:, None], name, FLOAT64, first_row)
         raise ValueError(f"The sum of {name} overflows. Scale the weights down.")
     if weights.min() < 0:
         raise ValueError(f"{name} must not be negative, but it holds {weights.min():g}.")

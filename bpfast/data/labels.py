@@ -6,12 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.utils import check_array, column_or_1d
-from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import type_of_target, unique_labels
 
 from bpfast import rules
-from bpfast.data.arrays import Array, as_source, as_table, is_missing, is_sparse
-from bpfast.engine import source as sources
+from bpfast.data.arrays import Array, as_table, is_missing, is_sparse
 
 CLASS_WEIGHT = (
     rules.NONE
@@ -103,44 +101,42 @@ class Labels(NamedTuple):
             )
         return cls(codes.astype(np.int32), len(classes))
 
-    @property
-    def output_count(self) -> int:
-        return self.class_count if self.values.ndim == 2 or self.class_count > 2 else 1
-
-    @property
-    def output_activation(self) -> str:
-        return "softmax" if self.values.ndim == 1 and self.class_count > 2 else "logistic"
-
-    def source(self) -> sources.Source:
-        if self.values.ndim == 2:
-            return as_source(self.values, "y")
-        if self.class_count > 2:
-            return sources.labels(self.values, self.class_count)
-        return sources.dense(self.values[:, None])
-
-    def row_weights(self, class_weights: Any) -> Array:
-        """Each row's weight, from a result of `class_weights`."""
+    def totals(self, sample_weight: Array | None) -> Array:
+        """The weight of each class's rows. For indicators, of each column's zeros and its ones."""
         if self.values.ndim == 1:
-            return class_weights[self.values]
-        indicators = self.values.toarray() if is_sparse(self.values) else self.values
-        return np.where(indicators, class_weights[1], class_weights[0]).prod(axis=1)
+            return np.bincount(self.values, sample_weight, self.class_count)
+        weights = np.ones(self.values.shape[0]) if sample_weight is None else sample_weight
+        ones = self.values.T @ weights
+        return np.array([np.maximum(weights.sum() - ones, 0), ones])
 
     def class_weights(
         self, class_weight: Any, classes: Array, sample_weight: Array | None
     ) -> Array:
-        """Each class's weight. For indicators, the weight of a 0 and of a 1 in each column."""
-        if self.values.ndim == 2:
-            if class_weight != "balanced":
-                ones = _weights_from(class_weight, classes)
-                return np.array([np.ones_like(ones), ones])
-            weights = np.ones(self.values.shape[0]) if sample_weight is None else sample_weight
-            totals = np.array([weights.sum() - self.values.T @ weights, self.values.T @ weights])
-        elif class_weight != "balanced":
-            return _weights_from(class_weight, classes)
-        else:
-            totals = np.bincount(self.values, sample_weight, self.class_count)
-        present = totals > 0
-        return totals.sum(axis=0) / present.sum(axis=0) / np.where(present, totals, np.inf)
+        """Each class's weight, for one label a row."""
+        if class_weight == "balanced":
+            return balanced_weights(self.totals(sample_weight))
+        return named_weights(class_weight, classes)
+
+
+def balanced_weights(totals: Array) -> Array:
+    """Weights that even out a result of `Labels.totals`."""
+    present = totals > 0
+    with np.errstate(invalid="ignore"):
+        even = totals.sum(axis=0) / present.sum(axis=0) / np.where(present, totals, np.inf)
+    return np.nan_to_num(even)
+
+
+def named_weights(class_weight: Mapping[Any, float], classes: Array) -> Array:
+    """Each class's weight from a dict, or 1. A key may be a label, or spell one."""
+    places = {str(label): place for place, label in enumerate(classes)}
+    for labels in (classes, classes.tolist()):
+        places |= {label: place for place, label in enumerate(labels)}
+    found = {places.get(key, places.get(str(key))): value for key, value in class_weight.items()}
+    # A part of the rows may lack a class. A key that stands in for another class is a mistake.
+    if found.pop(None, None) is not None and len(found) < len(classes):
+        unknown = [key for key in class_weight if key not in places and str(key) not in places]
+        raise ValueError(f"class_weight has the keys {unknown}, but the classes are {classes}.")
+    return np.array([found.get(place, 1) for place in range(len(classes))], float)
 
 
 def single_labels(y: Any, owner: object) -> tuple[Array, Array]:
@@ -154,10 +150,6 @@ def single_labels(y: Any, owner: object) -> tuple[Array, Array]:
     if len(classes) < 2:
         raise ValueError(f"y must hold at least 2 classes, but it has 1 class: {classes[0]!r}.")
     return classes, Labels.encode(y, classes, False).values
-
-
-def _weights_from(class_weight: Any, classes: Array) -> Array:
-    return compute_class_weight(dict(class_weight), classes=classes, y=classes)
 
 
 def decide(outputs: Array, multilabel: bool) -> Array:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from bpfast import catalog
 from bpfast.data.arrays import pieces
 
 # Wide enough for probabilities that were rounded to float32.
@@ -12,17 +13,17 @@ _SUM_TOLERANCE = 1e-4
 
 def check_targets(table: Any, name: str, loss: str, output_activation: str) -> None:
     """Raise a `ValueError` if a finite table holds targets that `loss` cannot take."""
-    if loss not in ("poisson", "cross_entropy"):
+    wanted = catalog.LOSSES[loss].targets
+    if wanted == "any":
         return
     for piece in pieces(table):
         low, high = piece.min(), piece.max()
-        if loss == "poisson":
+        if wanted == "counts":
             if low < 0:
-                raise ValueError(f"loss='poisson' needs {name} >= 0, but it holds {low:g}.")
+                raise ValueError(f"loss={loss!r} needs {name} >= 0, but it holds {low:g}.")
         elif low < 0 or high > 1:
             raise ValueError(
-                f"loss='cross_entropy' needs {name} in [0, 1], but it holds "
-                f"{low if low < 0 else high:g}."
+                f"loss={loss!r} needs {name} in [0, 1], but it holds {low if low < 0 else high:g}."
             )
         elif output_activation == "softmax":
             sums = np.asarray(piece.sum(axis=1, dtype=np.float64)).ravel()

@@ -1,6 +1,5 @@
 """SparseAutoencoder."""
 
-import copy
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
@@ -12,18 +11,23 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from bpfast import records, rules
-from bpfast.data.arrays import Array, as_table, finite_source, pieces, training_dtype
-from bpfast.estimators.base import Estimator
-from bpfast.estimators.stages import Stages, staged
-from bpfast.model.initialization import draw_layers, uniform
-from bpfast.model.layers import Layers
+from bpfast import catalog, rules
+from bpfast.codec import records
+from bpfast.codec.records import Field
+from bpfast.data.arrays import Array, as_table, finite_source, training_dtype
+from bpfast.engine import Objective
+from bpfast.estimators.base import Estimator, fitted
+from bpfast.estimators.datasets import Dataset, LocalDataset
+from bpfast.estimators.observers import Observers, observing
+from bpfast.model.initialization import Start, drawn, uniform
 from bpfast.network import Network
-from bpfast.training.loop import Watcher
-from bpfast.training.objective import Examples, Objective
+from bpfast.training.examples import Examples
+from bpfast.training.job import FitJob, check_size
+from bpfast.training.loop import Fit
 from bpfast.training.solver import Solver, solver_for
 from bpfast.training.stopping import Patience
-from bpfast.training.trainer import Trainer, Trains, evaluate
+from bpfast.training.sweep import evaluate
+from bpfast.training.transaction import Transaction
 
 START = uniform(lambda fan_in, fan_out: math.sqrt(6 / (fan_in + fan_out + 1)), zero_biases=True)
 # Epochs without progress that SGD and Adam put up with.
@@ -47,14 +51,15 @@ class Autoencoding(Estimator):
         "learning_rate_init": rules.NONE | rules.POSITIVE,
         "verbose": rules.VERBOSE,
     }
-    _fitted: ClassVar[Mapping[str, rules.Rule]] = {
-        "network_": records.instance(Network),
-        "loss_": records.FLOAT,
+    _fitted: ClassVar[Mapping[str, Field]] = {
+        "network_": fitted(records.instance(Network)),
+        "loss_": fitted(records.FLOAT),
     }
     _essential: ClassVar[tuple[str, ...]] = ("network_", "n_features_in_")
     sparsity_target: float
     sparsity_weight: float
-    weight_decay: float
+    weight_decay: Any
+    verbose: bool
     decoder: str
     solver: str
     max_iter: int
@@ -79,80 +84,84 @@ class Autoencoding(Estimator):
     def n_iter_(self) -> int:
         return len(self.network_.loss_curve)
 
-    def _chunk_examples(
-        self, table: Any, y: None, sample_weight: None, dtype: np.dtype
-    ) -> Examples:
-        return self._checked(table)
-
-    def _checked(self, table: Any) -> Examples:
+    def _examples(self, data: Dataset, table: Any) -> Any:
         """The rows as their own targets, once they are known to suit the decoder."""
-        source = finite_source(table, "X", self._dtype(table))
+        examples = data.examples(table, None, self._dtype(table))
         if self.decoder == "sigmoid":
-            ranges = np.array([(piece.min(), piece.max()) for piece in pieces(table)], float)
-            low, high = ranges.min(), ranges.max()
+            low, high = data.extremes()
             if low < -_SLACK or high > 1 + _SLACK:
                 raise ValueError(
                     f"{'Negative values in data. ' * int(low < 0)}X runs from {low:g} to {high:g}, "
                     f"but the sigmoid decoder can only give back values in [0, 1]. Scale X, with "
                     f"MinMaxScaler for one, or pass decoder='linear'."
                 )
-        return Examples(source, source)
+        return examples
 
     def _dtype(self, table: Any) -> np.dtype:
         return training_dtype(self.precision, table, self.solver)
 
-    def _network(self, arrays: Any, output: str, loss: str, random: RandomState) -> Network:
-        layers = Layers(arrays[0], arrays[1], "sigmoid", output, self.precision, self.n_threads)
-        layers.dtype = layers.weights[0].dtype
-        return Network.around(layers, loss, random)
-
-    def _new_autoencoder(
-        self, table: Any, units: int, decoder: str, random: RandomState
+    def _network(
+        self, sizes: tuple[int, ...], start: Start, output: str, random: RandomState
     ) -> Network:
-        sizes = (table.shape[1], units, table.shape[1])
-        arrays = draw_layers(sizes, START, random, self._dtype(table))
-        output = "identity" if decoder == "linear" else "sigmoid"
-        return self._network(arrays, output, "squared_error", random)
+        check_size(self.solver, sizes)
+        return Network(
+            sizes,
+            output_activation="identity" if output == "linear" else output,
+            loss="cross_entropy" if output == "softmax" else "squared_error",
+            init=start,
+            precision=self.precision,
+            n_threads=self.n_threads,
+            random_state=random,
+        )
 
-    def _objective(self) -> Objective:
+    def _objective(self, weight_decay: float) -> Objective:
         return Objective(
-            weight_decay=self.weight_decay,
+            weight_decay=weight_decay,
             sparsity_target=self.sparsity_target,
             sparsity_weight=self.sparsity_weight,
         )
 
     def _solver(self, rows: int) -> Solver:
-        if self.solver == "lbfgs":
-            return Solver("lbfgs", gradient_tolerance=self.tol)
+        if self.solver in catalog.QUASI_NEWTON:
+            return Solver(self.solver, gradient_tolerance=self.tol)
         # Batches of near-equal size, since a last one of a few rows would give wild means.
         batch_size = math.ceil(rows / math.ceil(rows / self.batch_size))
         momentum = 0.9 if self.solver == "sgd" else 0.0
         return solver_for(self.solver, self.learning_rate_init, batch_size, True, momentum)
 
-    def _trainer(self, network: Network, examples: Examples, objective: Objective) -> Trainer:
+    def _job(
+        self, network: Network, examples: Any, objective: Objective, trainer: Callable[..., Any]
+    ) -> FitJob:
         dtype, solver = network.weights[0].dtype, self._solver(examples.row_count)
-        return Trainer(network, dtype, examples, objective, solver, network.state, self.max_iter)
-
-    def _train(self, stages: Stages, network: Network, trainer: Trains) -> None:
-        """Train one network, unless a callback has called a halt."""
-        patience = Patience(
-            self.tol, math.inf if self.solver == "lbfgs" else _PATIENCE, -math.inf, 0
+        return FitJob(
+            network, dtype, examples, objective, solver, self.max_iter, trainer, keeps="nothing"
         )
-        watchers: list[Watcher] = [network.loss_curve.append, lambda x: patience.has_run_out(-x)]
-        if not stages.stopped:
-            self.loss_ = stages.fit(trainer, self.max_iter, watchers).final_loss
-        network.state.forget_solver()
 
-    def _independent(self) -> dict[str, Any]:
-        return {"network_": copy.deepcopy(self.network_)}
+    def _run(self, job: FitJob, transaction: Transaction, observers: Observers) -> None:
+        """Train one network, unless a callback has called a halt."""
+        patience = Patience(self.tol, math.inf if job.solver.rule is None else _PATIENCE)
 
-    def _fitted_network(self) -> Network:
+        def report(fit: Fit) -> None:
+            self.loss_ = fit.history.final_loss
+
+        watchers = [lambda fit: patience.has_run_out(-fit.history.final_loss), *observers.watchers]
+        if not observers.stopped:
+            Fit(job, transaction, watchers, report).run()
+
+    def fitted_network(self) -> Network:
+        """`network_`, ready to predict."""
         check_is_fitted(self, "network_")
         self.network_.n_threads = self.n_threads
         return self.network_
 
 
-class SparseAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Autoencoding):
+class SparseAutoencoder(
+    ClassNamePrefixFeaturesOutMixin,
+    TransformerMixin,
+    Autoencoding,
+    kind="SparseAutoencoder",
+    public=True,
+):
     """Learns features that reconstruct the input while each is rarely active.
 
     It minimises (1/m) Σ ½‖h(x) − x‖² + (λ/2) Σ w² + β Σ_j KL(ρ ‖ ρ̂_j), where ρ̂_j is the mean
@@ -245,32 +254,37 @@ class SparseAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Autoe
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Learn the features of X, of shape (n_samples, n_features). y is ignored."""
-        self._transact(SparseAutoencoder._fit, X)
+        return self.fit_dataset(LocalDataset(X))
+
+    def fit_dataset(self, data: Dataset) -> Self:
+        """`fit`, on rows that may lie elsewhere."""
+        self._transact(SparseAutoencoder._fit, data)
         return self
 
-    def _fit(self, X: ArrayLike) -> None:
+    def _fit(self, transaction: Transaction, data: Dataset) -> None:
         self._check_parameters()
-        table = self._table(X, reset=True)
-        examples = self._checked(table)
-        self._learn(table, X, lambda network: self._trainer(network, examples, self._objective()))
-
-    def _learn(self, table: Any, X: Any, trainer_for: Callable[[Network], Trains]) -> None:
-        random = check_random_state(self.random_state)
-        self.network_ = self._new_autoencoder(table, self.n_components, self.decoder, random)
-        with staged(self, self.max_iter, (X, None, None), lambda: self._independent) as stages:
-            self._train(stages, self.network_, trainer_for(self.network_))
+        table = self._table(data.X, reset=True)
+        examples, random = self._examples(data, table), check_random_state(self.random_state)
+        transaction.protect_stream(random)
+        sizes = (table.shape[1], self.n_components, table.shape[1])
+        self.network_ = self._network(sizes, drawn(START, self._dtype(table)), self.decoder, random)
+        job = self._job(self.network_, examples, self._objective(self.weight_decay), data.trainer)
+        with observing(transaction.visible, job.epochs, data.arguments, self.verbose) as observers:
+            self._run(job, transaction, observers)
 
     def transform(self, X: ArrayLike) -> Array:
         """The hidden units' outputs, of shape (n_samples, n_components)."""
-        return self._fitted_network().section(0, 1).propagate(self._table(X))
+        self = self._pinned()
+        return self.fitted_network().propagate(self._table(X), part=range(1))
 
     def inverse_transform(self, X: ArrayLike) -> Array:
         """The decoder's outputs for a result of `transform`."""
-        return self._fitted_network().section(1, 2).propagate(as_table(X, "X"))
+        return self.fitted_network().propagate(as_table(X, "X"), part=range(1, 2))
 
     def score(self, X: ArrayLike, y: object = None) -> float:
         """Minus the mean of ½‖h(x) − x‖², so that higher is better. y is ignored."""
-        network, table = self._fitted_network(), self._table(X)
-        dtype = network.dtype_for(table)
-        source = finite_source(table, "X", dtype)
-        return -evaluate(network, dtype, Examples(source, source), Objective())
+        self = self._pinned()
+        network, table = self.fitted_network(), self._table(X)
+        binding = network.bind(table.dtype, of_rows=True)
+        source = finite_source(table, "X", binding.dtype)
+        return -evaluate(network, binding, Examples(source, source), Objective())

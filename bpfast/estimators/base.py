@@ -1,52 +1,66 @@
 """What all of bpfast's estimators share."""
 
+import inspect
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.callback import CallbackSupportMixin, with_callbacks
 from sklearn.utils.validation import validate_data
 
-from bpfast import records, rules
+from bpfast import rules
+from bpfast.codec import records
+from bpfast.codec.records import ABSENT, Field
 from bpfast.data.arrays import FLOAT32, FLOAT64, as_csr, as_numbers, is_sparse
-from bpfast.engine.source import READABLE_DTYPES
-from bpfast.threads import Exclusive
+from bpfast.engine.platform.atomic import Claim
+from bpfast.engine.rows.source import READABLE_DTYPES
+from bpfast.estimators.observers import has_callbacks
+from bpfast.training.transaction import Transaction
+
+
+def fitted(rule: rules.Rule, attribute: str | None = None) -> Field:
+    """A field that an estimator lacks before its fit."""
+    return Field(rule, ABSENT, attribute)
+
 
 _SEEN = {
-    "n_features_in_": rules.COUNT,
-    "feature_names_in_": records.array("O"),
-    "_sklearn_output_config": records.instance(dict),
+    "n_features_in_": fitted(rules.COUNT),
+    "feature_names_in_": fitted(records.array("O")),
+    "output_config": fitted(records.instance(dict), "_sklearn_output_config"),
 }
 
 
 class Estimator(records.Record, CallbackSupportMixin, BaseEstimator):
-    """Checks parameters against `_rules`, and makes a failed fit leave no trace."""
+    """Checks parameters against `_rules`, and fits on a draft of itself.
+
+    It stores its parameters, which take their defaults where a file lacks them, and `_fitted`.
+    """
 
     _rules: ClassVar[Mapping[str, rules.Rule]]
-    # The fitted attributes that a saved file may hold, and those that it must if it holds any.
-    _fitted: ClassVar[Mapping[str, rules.Rule]] = {}
+    _fitted: ClassVar[Mapping[str, Field]] = {}
+    # The attributes that a model has if it has the first of them.
     _essential: ClassVar[tuple[str, ...]] = ()
-    _caches: ClassVar[tuple[str, ...]] = ("_trains",)
-    _trains: bool
+    # scikit-learn's wiring of an estimator into one process's program.
+    _unsaved = ("_skl_callbacks", "_callback_fit_ctx", "_parent_callback_ctx", "_metadata_request")
     precision: str
 
-    def __init_subclass__(cls, **arguments: Any) -> None:
-        super().__init_subclass__(**arguments)
-        cls._fields = {**_SEEN, **getattr(cls, "_rules", {}), **cls._fitted}
-
-    def _missing_fields(self) -> list[str]:
-        fitted = any(name in vars(self) for name in self._essential[:1])
-        return [
-            name for name in (*self._rules, *self._essential * fitted) if name not in vars(self)
-        ]
+    def __init_subclass__(cls, **options: Any) -> None:
+        if "kind" in options:
+            defaults = inspect.signature(cls.__init__).parameters
+            parameters = {k: Field(rule, defaults[k].default) for k, rule in cls._rules.items()}
+            cls._stored = {**parameters, **_SEEN, **cls._fitted}
+        super().__init_subclass__(**options)
 
     def _check_whole(self) -> None:
-        if any(
-            name in vars(self) and not len(vars(self)[name]) for name in ("classes_", "networks_")
-        ):
+        found = vars(self)
+        if self._essential[0] in found and (lacking := set(self._essential) - set(found)):
+            raise ValueError(f"{type(self).__name__} lacks {sorted(lacking)}.")
+        if any(name in found and not len(found[name]) for name in ("classes_", "networks_")):
             raise ValueError("The model has no classes, or no networks.")
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._essential[0] in self.__dict__
 
     def _keep(self, parameters: dict[str, Any]) -> None:
         """Store a constructor's `locals()`."""
@@ -55,27 +69,25 @@ class Estimator(records.Record, CallbackSupportMixin, BaseEstimator):
     def _check_parameters(self) -> None:
         rules.check(type(self).__name__, self._rules, vars(self))
 
-    def _transact(self, work: Callable[..., None], *arguments: Any) -> None:
-        """Run `work(self, *arguments)`. If it raises, put every attribute back.
+    def _transact(self, work: Callable[..., None], *arguments: Any, goes_on: bool = False) -> None:
+        """Run `work(draft, transaction, *arguments)`, where the draft is a shallow copy.
 
-        After Ctrl-C they stay, once `work` has set `_trains` to say that they make a model.
+        A fitted model stays in view until the end, unless the work `goes_on` from it.
         """
-        # A shallow copy of the estimator, or `network_.train`, reaches the same training state.
-        network = self.__dict__.get("network_")
-        with Exclusive(self), Exclusive(network.state) if network is not None else nullcontext():
-            before = vars(self).copy()
-            try:
-                (with_callbacks(work) if self._has_callbacks() else work)(self, *arguments)
-            except BaseException as error:
-                if isinstance(error, Exception) or "_trains" not in vars(self):
-                    self.__dict__ = before
-                raise
-            finally:
-                self.__dict__.pop("_trains", None)
+        shows = goes_on or not self.__sklearn_is_fitted__()
+        with Claim(self), Transaction(self, shows) as transaction:
+            if has_callbacks(self):
+                with_callbacks(lambda _: work(transaction.draft, transaction, *arguments))(
+                    transaction.visible
+                )
+            else:
+                work(transaction.draft, transaction, *arguments)
 
-    def _has_callbacks(self) -> bool:
-        # scikit-learn's protocol has no way to ask, and its contexts cost more than a small epoch.
-        return "_skl_callbacks" in vars(self)
+    def _pinned(self) -> Self:
+        """This estimator with its present attributes, which a refit's commit will leave alone."""
+        view = object.__new__(type(self))
+        view.__dict__ = self.__dict__
+        return view
 
     def _table(self, X: Any, *, reset: bool = False) -> Any:
         """X as `arrays.as_table` gives it, with its width and names checked or recorded.

@@ -12,19 +12,31 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from bpfast import records, rules
+from bpfast import catalog, rules
+from bpfast.codec import records
+from bpfast.codec.records import Field
 from bpfast.data.arrays import Array, is_sparse
-from bpfast.data.labels import CLASS_WEIGHT, Labels, as_y, decide, find_classes
+from bpfast.data.coding import ClassCoding
+from bpfast.data.labels import (
+    CLASS_WEIGHT,
+    as_y,
+    balanced_weights,
+    decide,
+    find_classes,
+    named_weights,
+)
+from bpfast.engine import Objective
 from bpfast.estimators import docstrings
-from bpfast.estimators.mlp import MLP, Targets, is_stochastic
-from bpfast.estimators.scoring import accuracy
-from bpfast.training.objective import Objective
+from bpfast.estimators.base import fitted
+from bpfast.estimators.datasets import Dataset
+from bpfast.estimators.mlp import MLP, is_stochastic
+from bpfast.network import Network
 
 _CLIPPED, _EXACT = Objective("cross_entropy", clipped=True), Objective("cross_entropy")
 
 
 @docstrings.fill
-class MLPClassifier(ClassifierMixin, MLP):
+class MLPClassifier(ClassifierMixin, MLP, kind="MLPClassifier", public=True):
     """A multilayer perceptron for binary, multiclass and multilabel classification.
 
     It stands in for scikit-learn's class of the same name, and gives the same model from the same
@@ -35,7 +47,8 @@ class MLPClassifier(ClassifierMixin, MLP):
     {parameters}
     class_weight : "balanced" or dict, optional
         Multiplies each row's weight by its class's. "balanced" gives every class the same total.
-        With several labels a row, the weights of a row's labels multiply.
+        With several labels a row, it weights each label's own term of the loss instead: a dict
+        gives the weight of a label's positives, and "balanced" evens those out with its negatives.
     {additions}
 
     Attributes
@@ -52,17 +65,15 @@ class MLPClassifier(ClassifierMixin, MLP):
     """
 
     _rules: ClassVar[Mapping[str, rules.Rule]] = {**MLP._rules, "class_weight": CLASS_WEIGHT}
-    _fitted: ClassVar[Mapping[str, rules.Rule]] = {
+    _fitted: ClassVar[Mapping[str, Field]] = {
         **MLP._fitted,
-        "classes_": records.LABELS,
-        "_class_weights": records.array("f", (1, 2)),
-        **dict.fromkeys(("_multilabel", "_sparse_labels"), rules.BOOLEAN),
+        "classes_": fitted(records.LABELS),
+        "sparse_labels_": fitted(rules.BOOLEAN),
     }
     _essential = (*MLP._essential, "classes_")
     class_weight: Any
     classes_: Array
     loss = "log_loss"
-    _sparse_labels = False
 
     def __init__(
         self,
@@ -125,94 +136,85 @@ class MLPClassifier(ClassifierMixin, MLP):
         -------
         self
         """
-        self._transact(MLP._train, X, y, sample_weight, True, classes)
-        return self
+        return self._partial_fit(X, y, sample_weight, classes)
 
     def predict(self, X: ArrayLike) -> Any:
         """The likeliest class of each row, or an indicator matrix of its labels."""
-        outputs = self._fitted_network().propagate(self._table(X))
-        if not self._is_multilabel():
+        self = self._pinned()
+        outputs = self.fitted_network().propagate(self._table(X))
+        if not self.is_multilabel():
             return self.classes_.take(decide(outputs, False), mode="clip")
-        indicators = decide(outputs, True)
-        return scipy.sparse.csr_matrix(indicators) if self._sparse_labels else indicators
+        indicators, sparse = decide(outputs, True), vars(self).get("sparse_labels_")
+        return scipy.sparse.csr_matrix(indicators) if sparse else indicators
 
     def predict_proba(self, X: ArrayLike) -> Array:
         """The probability of each of `classes_`, of shape (n_samples, n_classes)."""
-        return self._fitted_network().propagate(self._table(X), complement=True)
+        self = self._pinned()
+        return self.fitted_network().propagate(self._table(X), None, False, True)
 
     def predict_log_proba(self, X: ArrayLike) -> Array:
         """The logarithm of `predict_proba`, finite even where a probability rounds to 0."""
-        probabilities = self.predict_proba(X)
-        if probabilities.all():
-            return np.log(probabilities)
-        logits = self._fitted_network().propagate(self._table(X), raw=True)
-        if self.out_activation_ == "softmax":
-            logs = log_softmax(logits, axis=1)
-        else:
-            logs = log_expit(np.hstack([-logits, logits]) if logits.shape[1] == 1 else logits)
-        return np.log(probabilities, out=logs, where=probabilities > 0)
+        self = self._pinned()
+        return self.fitted_network().steadily(_log_probabilities, self._table(X))
 
-    def _is_multilabel(self) -> bool:
+    def is_multilabel(self) -> bool:
         return self.out_activation_ != "softmax" and len(self.intercepts_[-1]) > 1
 
-    def _as_y(self, y: Any, name: str) -> Any:
+    def _as_y(self, y: Any, name: str = "y") -> Any:
         return as_y(y, self, name)
 
-    def _learn_targets(self, y: Any, fresh: bool, incremental: bool, classes: Any) -> Any:
-        y = as_y(y, self)
-        known = vars(self).get("classes_") if incremental or not fresh else None
+    def _coding(
+        self, data: Dataset, y: Any, fresh: bool, incremental: bool, classes: Any
+    ) -> ClassCoding:
         if incremental and self.class_weight == "balanced":
             raise ValueError(
                 "class_weight='balanced' needs all of y, which partial_fit never sees. Pass a dict."
             )
+        known = vars(self).get("classes_") if incremental or not fresh else None
         if incremental and known is None and classes is None:
             raise ValueError("classes must be passed on the first call to partial_fit.")
-        if (
-            incremental
-            and known is not None
-            and (classes is None or np.array_equal(classes, known))
-        ):
-            return y
-        found = find_classes(as_y(classes, self, "classes") if incremental else y)
+        if not incremental:
+            self._learn_classes(y, known, data.classes(), False)
+        elif known is None or not (classes is None or np.array_equal(classes, known)):
+            self._learn_classes(y, known, find_classes(as_y(classes, self, "classes")), True)
+        has_learnt = known is not None and "network_" in vars(self)
+        coding = ClassCoding(self.classes_, self.is_multilabel() if has_learnt else y.ndim == 2)
+        if self.class_weight is None:
+            return coding
+        if self.class_weight == "balanced":
+            return coding._replace(class_weights=balanced_weights(data.total(coding.totals)))
+        weights = named_weights(self.class_weight, self.classes_)
+        if coding.multilabel:
+            weights = np.array([np.ones_like(weights), weights])
+        return coding._replace(class_weights=weights)
+
+    def _learn_classes(self, y: Any, known: Array | None, found: Array, incremental: bool) -> None:
         if known is None:
             self.classes_ = np.arange(y.shape[1]) if y.ndim == 2 else found
-            self._multilabel, self._sparse_labels = y.ndim == 2, is_sparse(y)
+            self.sparse_labels_ = is_sparse(y)
         elif incremental and y.ndim == 1 and not np.array_equal(found, known):
-            raise ValueError(f"`classes={classes}` is not the same as on the last call: {known}.")
+            raise ValueError(f"`classes={found}` is not the same as on the last call: {known}.")
         elif not incremental and not np.array_equal(found, known):
             raise ValueError(
                 f"warm_start can only be used where `y` has the same classes as in the previous "
                 f"call to fit. Previously got {known}, `y` has {found}"
             )
-        return y
-
-    def _encode(
-        self, y: Any, weights: Array | None, dtype: np.dtype, like: Targets | None
-    ) -> Targets:
-        multilabel = vars(self).get("_multilabel", y.ndim == 2)
-        labels = Labels.encode(y, self.classes_, multilabel, "y" if like is None else "y_val")
-        if self.class_weight is not None:
-            if like is None:
-                self._class_weights = labels.class_weights(
-                    self.class_weight, self.classes_, weights
-                )
-            weights = labels.row_weights(self._class_weights) * (1 if weights is None else weights)
-        return Targets(y, labels.values, labels.source(), labels.output_activation, weights)
 
     def _loss(self) -> Objective:
-        # L-BFGS needs the true loss of its gradient.
-        return _EXACT if self.solver == "lbfgs" else _CLIPPED
-
-    def _default_score(self, encoded: Any, weights: Array | None) -> Callable[[Array], float]:
-        truth = encoded.toarray() if is_sparse(encoded) else encoded
-        return lambda outputs: accuracy(truth, decide(outputs, truth.ndim == 2), weights)
+        # A line search needs the true loss of its gradient.
+        return _EXACT if self.solver in catalog.QUASI_NEWTON else _CLIPPED
 
     def _default_output(self, outputs: int) -> str:
         return "softmax" if outputs > 1 else "logistic"
 
-    def _strata(self, targets: Targets) -> Array | None:
-        if targets.source.shape[1] > 1:
-            return None
-        # A class too rare to split is named in the error as scikit-learn names it.
-        rare = np.bincount(targets.encoded).min() < 2
-        return targets.encoded.astype(bool).astype(str) if rare else targets.encoded
+
+def _log_probabilities(network: Network, table: Any) -> Array:
+    probabilities = network.propagate(table, complement=True)
+    if probabilities.all():
+        return np.log(probabilities)
+    logits = network.propagate(table, raw=True)
+    if network.output_activation == "softmax":
+        logs = log_softmax(logits, axis=1)
+    else:
+        logs = log_expit(np.hstack([-logits, logits]) if logits.shape[1] == 1 else logits)
+    return np.log(probabilities, out=logs, where=probabilities > 0)

@@ -3,53 +3,58 @@
 import math
 import warnings
 from collections.abc import Callable, Mapping
+from functools import partial
 from operator import is_, itemgetter
 from time import perf_counter
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+from numpy.random import RandomState
 from numpy.typing import ArrayLike
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import get_scorer_names
 from sklearn.utils import Tags, check_random_state
 
-from bpfast import records, rules
-from bpfast.data.arrays import Array, as_sample_weight, finite_source, mean_weight, training_dtype
-from bpfast.engine.source import Source
+from bpfast import catalog, rules
+from bpfast.codec import records
+from bpfast.codec.records import Field
+from bpfast.data.arrays import as_sample_weight, finite_source, mean_weight, training_dtype
+from bpfast.data.coding import Coding
+from bpfast.engine import Objective, Update
+from bpfast.engine.platform.atomic import Claim
 from bpfast.estimators.attributes import ON_NETWORK, OnNetwork
-from bpfast.estimators.base import Estimator, check_lengths, check_validation_arguments
-from bpfast.estimators.early_stopping import own_rows_scorer, scorer_for, split_rows
-from bpfast.estimators.session import Session
-from bpfast.model.initialization import draw_layers, glorot
+from bpfast.estimators.base import Estimator, check_lengths, check_validation_arguments, fitted
+from bpfast.estimators.datasets import Dataset, LocalDataset
+from bpfast.estimators.holdout import HoldOut, Validation, scorer_for
+from bpfast.estimators.monitor import Monitor
+from bpfast.estimators.observers import has_callbacks, observing
+from bpfast.model.initialization import Start, drawn, given, glorot
 from bpfast.model.layers import Layers
 from bpfast.network import Network
-from bpfast.training.objective import Examples, Objective
+from bpfast.training.job import NO_SPLIT, FitJob, check_size
+from bpfast.training.loop import Fit
 from bpfast.training.solver import Solver
-from bpfast.training.trainer import Trainer
+from bpfast.training.transaction import Transaction
 
 # SciPy's default, which scikit-learn leaves alone: 1e7 machine epsilons.
 _LBFGS_LOSS_TOLERANCE = 1e7 * float(np.finfo(np.float64).eps)
 _AUTO_BATCH = 200
+_OWN_ROWS = (None, None, None)
 # What an estimator has from the moment that it holds a network.
 _HISTORY = {
-    "network_": records.instance(Network),
-    **dict.fromkeys(("n_iter_", "t_", "_no_improvement_count"), rules.integer(0)),
-    "_rate_cuts": rules.Rule("a count", lambda value: value in range(1000) and type(value) is int),
-    **dict.fromkeys(("best_loss_", "best_validation_score_"), rules.NONE | records.FLOAT),
-    "validation_scores_": rules.NONE | records.list_of(records.FLOAT),
-    "_weight_seen": records.pair(records.FLOAT, rules.integer(0)),
-    "_hidden_sizes_at_start": rules.sequence_of(rules.COUNT),
+    "network_": fitted(records.instance(Network)),
+    "n_iter_": fitted(rules.integer(0)),
+    "t_": fitted(rules.integer(0)),
+    "best_loss_": fitted(rules.NONE | records.FLOAT),
+    "best_validation_score_": fitted(rules.NONE | records.FLOAT),
+    "validation_scores_": fitted(rules.NONE | records.list_of(records.FLOAT)),
+    "stalled_epochs": fitted(rules.integer(0), "_no_improvement_count"),
+    "rate_cuts": fitted(
+        rules.Rule("a count", lambda v: v in range(1000) and type(v) is int), "_rate_cuts"
+    ),
+    "weight_seen": fitted(records.pair(records.FLOAT, rules.integer(0)), "_weight_seen"),
+    "first_hidden_layer_sizes": fitted(rules.sequence_of(rules.COUNT), "_first_hidden_sizes"),
 }
-
-
-class Targets(NamedTuple):
-    """Checked targets."""
-
-    y: Any  # as the user's scorer expects them
-    encoded: Any  # as the default score compares them
-    source: Source
-    output_activation: str
-    sample_weight: Array | None
 
 
 class _Stream(NamedTuple):
@@ -57,23 +62,26 @@ class _Stream(NamedTuple):
 
     read_parameters: Callable[[dict[str, Any]], tuple[Any, ...]]
     parameters: tuple[Any, ...]
-    shapes: tuple[tuple[int, int], tuple[int, int]]  # of the inputs and the targets
-    trainer: Trainer
+    shape: tuple[int, int]  # of X
+    coding: Coding
+    job: FitJob  # with no examples
 
 
 def is_stochastic(model: "MLP") -> bool:
-    if model.solver == "lbfgs":
-        raise AttributeError("partial_fit needs solver='sgd' or 'adam', but solver is 'lbfgs'.")
+    if isinstance(model.solver, str) and model.solver in catalog.QUASI_NEWTON:
+        raise AttributeError(
+            f"partial_fit needs a solver such as 'sgd' or 'adam', but solver is {model.solver!r}."
+        )
     return True
 
 
 class MLP(Estimator):
-    """Parameters and data in, a trained `Network` out. Subclasses deal with the targets."""
+    """Turns parameters and data into a `FitJob`. Subclasses deal with the targets."""
 
     _rules: ClassVar[Mapping[str, rules.Rule]] = rules.COMMON | {
         "hidden_layer_sizes": rules.COUNT | rules.sequence_of(rules.COUNT),
-        "activation": rules.one_of(*rules.HIDDEN_ACTIVATIONS),
-        "solver": rules.one_of("lbfgs", "sgd", "adam"),
+        "activation": rules.one_of(*catalog.HIDDEN_ACTIVATIONS),
+        "solver": rules.one_of(*(name for name in catalog.SOLVERS if name != "rprop")),
         "alpha": rules.NON_NEGATIVE,
         "batch_size": rules.one_of("auto") | rules.COUNT,
         "learning_rate": rules.one_of("constant", "invscaling", "adaptive"),
@@ -100,18 +108,21 @@ class MLP(Estimator):
         "dropout": rules.FRACTION,
         "max_time": rules.NONE | rules.POSITIVE,
     }
-
-    _fitted: ClassVar[Mapping[str, rules.Rule]] = {
+    _fitted: ClassVar[Mapping[str, Field]] = {
         **_HISTORY,
-        **dict.fromkeys(("n_layers_", "n_outputs_"), rules.COUNT),
-        "loss_": records.FLOAT,
-        "coefs_": records.MATRICES,
-        "intercepts_": records.VECTORS,
-        "out_activation_": records.TEXT,
-        "loss_curve_": records.list_of(records.FLOAT),
+        "n_layers_": fitted(rules.COUNT),
+        "n_outputs_": fitted(rules.COUNT),
+        "loss_": fitted(records.FLOAT),
+        # These are the estimator's own only until it holds a network.
+        "coefs_": fitted(records.MATRICES),
+        "intercepts_": fitted(records.VECTORS),
+        "out_activation_": fitted(records.TEXT),
+        "loss_curve_": fitted(records.list_of(records.FLOAT)),
     }
-    _essential: ClassVar[tuple[str, ...]] = tuple(_HISTORY)
-    _caches = (*Estimator._caches, "_stream")
+    _essential: ClassVar[tuple[str, ...]] = tuple(
+        field.attribute or name for name, field in _HISTORY.items()
+    )
+    _caches = ("_stream",)
 
     hidden_layer_sizes: Any
     activation: str
@@ -120,12 +131,10 @@ class MLP(Estimator):
     batch_size: Any
     learning_rate: str
     learning_rate_init: float
-    power_t: float
     max_iter: int
     shuffle: bool
     random_state: Any
     tol: float
-    verbose: bool | int
     warm_start: bool
     momentum: float
     nesterovs_momentum: bool
@@ -134,7 +143,6 @@ class MLP(Estimator):
     beta_1: float
     beta_2: float
     epsilon: float
-    n_iter_no_change: float
     max_fun: int
     scoring: Any
     dropout: float
@@ -166,36 +174,32 @@ class MLP(Estimator):
         state = self.__dict__
         return "network_" in state or ("coefs_" in state and "intercepts_" in state)
 
+    def _tidy(self) -> None:
+        if "network_" not in vars(self) and self.__sklearn_is_fitted__():
+            self.coefs_, self.intercepts_ = (
+                [np.asarray(array, np.result_type(np.asarray(array), 1.0)) for array in group]
+                for group in (self.coefs_, self.intercepts_)
+            )
+
     # What a subclass provides.
 
-    def _as_y(self, y: Any, name: str) -> Any:
+    def _as_y(self, y: Any, name: str = "y") -> Any:
         """y as a vector or a table, with its form checked."""
         raise NotImplementedError
 
-    def _learn_targets(self, y: Any, fresh: bool, incremental: bool, classes: Any) -> Any:
-        """Check the form of y, and record what the model learns from it."""
-        raise NotImplementedError
-
-    def _encode(
-        self, y: Any, weights: Array | None, dtype: np.dtype, like: Targets | None
-    ) -> Targets:
-        """The targets for a result of `_learn_targets`, or for validation rows `like` those."""
+    def _coding(
+        self, data: Dataset, y: Any, fresh: bool, incremental: bool, classes: Any
+    ) -> Coding:
+        """Decide how y is encoded, and record what the model learns from it."""
         raise NotImplementedError
 
     def _loss(self) -> Objective:
         """The loss, with no penalty."""
         raise NotImplementedError
 
-    def _default_score(self, encoded: Any, weights: Array | None) -> Callable[[Array], float]:
-        """A function from the network's outputs to their score."""
-        raise NotImplementedError
-
     def _default_output(self, outputs: int) -> str:
         """The output activation of weights that a user assigned."""
         raise NotImplementedError
-
-    def _strata(self, targets: Targets) -> Array | None:
-        return None
 
     def fit(
         self,
@@ -226,196 +230,239 @@ class MLP(Estimator):
         check_validation_arguments(*validation)
         if X_val is not None and not self.early_stopping:
             raise ValueError("X_val is for early stopping, but early_stopping is False.")
-        self._transact(MLP._train, X, y, sample_weight, False, None, validation)
-        if not self.warm_start:
-            self.network_.state.release()
+        return self.fit_dataset(LocalDataset(X, y, sample_weight), validation)
+
+    def fit_dataset(self, data: Dataset, validation: tuple[Any, Any, Any] = _OWN_ROWS) -> Self:
+        """`fit`, on rows that may lie elsewhere."""
+        goes_on = self.warm_start is True or self.warm_start is np.True_
+        self._transact(MLP._fit, data, validation, goes_on=goes_on)
         return self
 
-    def _train(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any,
-        incremental: bool,
-        classes: Any,
-        validation: tuple[Any, Any, Any] = (None, None, None),
-    ) -> None:
-        start, score = perf_counter(), None
-        trainer = self._resume(X, y, sample_weight, classes) if incremental else None
-        if trainer is None:
-            trainer, score = self._prepare(X, y, sample_weight, incremental, classes, validation)
-        if self.max_time is not None and not incremental:
-            trainer.deadline = start + self.max_time
-        Session(self, trainer, score, incremental).run((X, y, sample_weight))
+    def _fit(self, transaction: Transaction, data: Dataset, validation: tuple[Any, ...]) -> None:
+        start = perf_counter()
+        job = self._job(transaction, data, validation, False, None)
+        job = job._replace(deadline=start + (self.max_time or math.inf))
+        self._run(transaction, job, data, Monitor(self), True)
 
-    def _resume(self, X: Any, y: Any, sample_weight: Any, classes: Any) -> Trainer | None:
-        """The last `partial_fit`'s trainer on these rows, if nothing else has changed since."""
-        stream = self._stream
+    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any) -> Self:
+        self._transact(MLP._step, LocalDataset(X, y, sample_weight), classes, goes_on=True)
+        return self
+
+    def _step(self, transaction: Transaction, data: Dataset, classes: Any) -> None:
+        job = self._repeated_job(data, classes)
+        job = job or self._job(transaction, data, _OWN_ROWS, True, classes)
+        # Only partial_fit goes on with the patience, the best loss and the adaptive rate.
+        if self.best_loss_ is None:
+            monitor = Monitor(self)
+        else:
+            monitor = Monitor(self, self.best_loss_, self._no_improvement_count, self._rate_cuts)
+        self._run(transaction, job, data, monitor, False)
+
+    def _run(
+        self, transaction: Transaction, job: FitJob, data: Dataset, monitor: Monitor, warns: bool
+    ) -> None:
+        if (rate := monitor.rate()) is not self.learning_rate_init:
+            update = job.solver.update._replace(learning_rate=rate)
+            job = job._replace(solver=job.solver._replace(update=update))
+        hooks = partial(self._report, monitor), monitor.conclude if warns else None
+        if not has_callbacks(self):
+            Fit(job, transaction, (monitor,), *hooks).run()
+            return
+        with observing(transaction.visible, job.epochs, data.arguments, False) as observers:
+            Fit(job, transaction, (monitor, *observers.watchers), *hooks).run()
+
+    def _report(self, monitor: Monitor, fit: Fit) -> None:
+        history, checkpoint = fit.history, fit.checkpoint
+        self.n_iter_, self.loss_ = len(history.loss), history.final_loss
+        if self.solver not in catalog.QUASI_NEWTON:
+            self.t_ = monitor.rows_before + fit.trainer.rows_done
+        self._no_improvement_count, self._rate_cuts = monitor.patience.stalled, monitor.rate_cuts
+        if checkpoint is None:
+            self.best_loss_ = -monitor.patience.best
+            self.validation_scores_ = self.best_validation_score_ = None
+        else:
+            self.validation_scores_ = monitor.scores_before + checkpoint.scores
+            self.best_loss_, self.best_validation_score_ = None, checkpoint.best_score
+
+    def _repeated_job(self, data: Dataset, classes: Any) -> FitJob | None:
+        """The last `partial_fit`'s job on these rows, if nothing else has changed since."""
+        stream, X = self._stream, data.X
         if not (
             stream is not None
             and type(X) is np.ndarray
-            and X.shape == stream.shapes[0]
+            and X.shape == stream.shape
             and all(map(is_, stream.read_parameters(self.__dict__), stream.parameters))
-            and stream.trainer.layers is vars(self).get("network_")
-            and stream.trainer.can_resume()
+            and stream.job.model.state.sweep is not None
+            and (classes is None or np.array_equal(classes, stream.coding[0]))
         ):
             return None
-        trainer, labels = stream.trainer, self._learn_targets(y, False, True, classes)
-        examples, _ = self._examples(self._table(X), labels, sample_weight, trainer.dtype)
-        if examples.targets.shape != stream.shapes[1]:
+        model, dtype, _, objective, solver, _, trainer = stream.job[:7]
+        if model.activation is not self.activation or not self._fits(model, stream.coding):
             return None
-        trainer.resume(examples, self._mean_weight(examples, True))
-        return trainer
+        data.read_y(self._as_y)
+        examples = data.examples(self._table(X), stream.coding, dtype)
+        if (mean := self._mean_weight(examples, True)) != objective.mean_weight:
+            objective = objective._replace(mean_weight=mean)
+        return FitJob(model, dtype, examples, objective, solver, 1, trainer)
 
-    def _examples(
-        self, table: Any, labels: Any, sample_weight: Any, dtype: np.dtype
-    ) -> tuple[Examples, Targets]:
-        check_lengths(table, labels, "y")
-        inputs = finite_source(table, "X", dtype)
-        targets = self._encode(labels, as_sample_weight(sample_weight, table.shape[0]), dtype, None)
-        return Examples(inputs, targets.source, targets.sample_weight), targets
+    def _fits(self, network: Any, coding: Coding) -> bool:
+        sizes = network.bind(network.dtype).architecture.layer_sizes
+        return (sizes[0], sizes[-1]) == (self.n_features_in_, coding.output_count)
 
-    def _prepare(
+    def _job(
         self,
-        X: Any,
-        y: Any,
-        sample_weight: Any,
+        transaction: Transaction,
+        data: Dataset,
+        validation: tuple[Any, ...],
         incremental: bool,
         classes: Any,
-        validation: tuple[Any, Any, Any],
-    ) -> tuple[Trainer, Callable[[], float] | None]:
-        """Check everything. Returns the trainer and, under early stopping, what scores it."""
-        fresh = self._starts_afresh(incremental)
-        table = self._table(X, reset=fresh or "n_features_in_" not in vars(self))
-        labels = self._learn_targets(y, fresh, incremental, classes)
-        dtype = self._dtype(table, fresh)
-        examples, targets = self._examples(table, labels, sample_weight, dtype)
-        network = self._network_for(table, targets, fresh)
-
-        score = None
-        if validation[0] is not None:
-            score = own_rows_scorer(self, *validation, targets, dtype)
-        elif self.early_stopping:
-            training_rows, rows = split_rows(self, targets)
-            examples = examples._replace(rows=training_rows)
-            score = scorer_for(self, X, table, targets, rows, dtype)
-
-        objective = self._loss()._replace(
-            mean_weight=self._mean_weight(examples, incremental),
-            alpha=self.alpha,
-            dropout=self.dropout,
-        )
-        solver, epochs = self._solver(examples.row_count), 1 if incremental else self.max_iter
-        trainer = Trainer(network, dtype, examples, objective, solver, network.state, epochs)
-        network.dtype, self._stream = dtype, None
-        if incremental and not examples.inputs.is_sparse:
-            read = itemgetter(*self._rules)
-            self._stream = _Stream(
-                read, read(vars(self)), (table.shape, targets.source.shape), trainer
-            )
-        return trainer, score
-
-    def _starts_afresh(self, incremental: bool) -> bool:
-        """Also checks the parameters."""
+    ) -> FitJob:
+        """Check everything, and describe the training."""
         self._check_parameters()
         if incremental and self.early_stopping:
             raise ValueError("partial_fit does not support early_stopping=True")
-        if self.dropout and self.solver == "lbfgs":
-            raise rules.ParameterError("dropout needs solver='sgd' or 'adam', not 'lbfgs'.")
-        return not (self.__sklearn_is_fitted__() and (incremental or self.warm_start))
+        fresh = not (self.__sklearn_is_fitted__() and (incremental or self.warm_start))
+        network = None if fresh else vars(self).get("network_")
+        if network is not None:
+            Claim(network.state)  # refused at once if another call has it
+        table = self._table(data.X, reset=fresh or "n_features_in_" not in vars(self))
+        coding = self._coding(data, data.read_y(self._as_y), fresh, incremental, classes)
+        dtype = getattr(network, "dtype", None)
+        dtype = training_dtype(self.precision, table, self.solver) if dtype is None else dtype
+        examples = data.examples(table, coding, dtype)
+        random = check_random_state(self.random_state) if network is None else network.state.random
+        transaction.protect_stream(random)
+        if network is None:
+            network = self._first_network(table, coding, random, fresh)
+        self._check_layers(network, table, coding)
 
-    def _dtype(self, table: Any, fresh: bool) -> np.dtype:
-        fixed = None if fresh or "network_" not in vars(self) else self.network_.dtype
-        return training_dtype(self.precision, table, self.solver) if fixed is None else fixed
+        loss = self._loss()._replace(output_weights=coding.output_weights)
+        score, split = None, NO_SPLIT
+        if self.early_stopping:
+            asked = self.validation_fraction, coding, dtype, self.scoring, loss, self._holding
+            request = HoldOut(network.state, *asked)
+            if validation[0] is None:
+                examples, split, score = data.hold_out(request, "feature_names_in_" in vars(self))
+            else:
+                score = self._own_rows_scorer(request, *validation)
+        job = FitJob(
+            network,
+            dtype,
+            examples,
+            loss._replace(
+                mean_weight=self._mean_weight(examples, incremental),
+                alpha=self.alpha,
+                dropout=self.dropout,
+            ),
+            self._solver(examples.row_count),
+            1 if incremental else self.max_iter,
+            data.trainer,
+            validation=score,
+            settings=self._network_settings(coding.output_activation),
+            split=split,
+            keeps="workspace" if incremental or self.warm_start else "moments",
+        )
+        self._stream = None
+        if incremental:
+            read = itemgetter(*[*self._rules, "network_", *{"classes_"} & vars(self).keys()])
+            repeated = job._replace(examples=None, settings={})
+            self._stream = _Stream(read, read(vars(self)), table.shape, coding, repeated)
+        return job
 
-    def _chunk_examples(self, table: Any, y: Any, sample_weight: Any, dtype: np.dtype) -> Examples:
-        return self._examples(table, self._as_y(y, "y"), sample_weight, dtype)[0]
+    def _own_rows_scorer(self, request: HoldOut, X: Any, y: Any, sample_weight: Any) -> Validation:
+        table, y = self._table(X), self._as_y(y, "y_val")
+        check_lengths(table, y, "y_val")
+        finite_source(table, "X_val", request.dtype)
+        weights = as_sample_weight(sample_weight, table.shape[0], "sample_weight_val")
+        targets = request.coding.encode(y, weights, request.dtype, "y_val")
+        return scorer_for(
+            request, X if "feature_names_in_" in vars(self) else table, table, targets
+        )
 
-    def _network_for(self, table: Any, targets: Targets, fresh: bool) -> Network:
-        inputs, outputs = table.shape[1], targets.source.shape[1]
-        hidden = rules.as_sizes(self.hidden_layer_sizes)
-        if fresh:
-            random = check_random_state(self.random_state)
-            scheme = glorot(
-                2 if self.activation in ("logistic", "sigmoid") else 6, zero_biases=False
-            )
-            sizes = (inputs, *hidden, outputs)
-            weights, biases = draw_layers(
-                sizes, scheme, random, training_dtype(self.precision, table)
-            )
-            self._hold(weights, biases, targets.output_activation, random)
-        elif "network_" not in vars(self):
-            self._adopt_assigned_weights(targets.output_activation)
-        network = self.network_
-        sizes = network.layer_sizes
+    def _holding(self, network: Network) -> Self:
+        """A shallow copy with this network."""
+        view = self.__copy__()
+        view.network_ = network
+        return view
+
+    def _first_network(self, table: Any, coding: Coding, random: Any, fresh: bool) -> Network:
+        if not fresh:
+            return self._adopt_assigned_weights(random, coding.output_activation)
+        sizes = (table.shape[1], *rules.as_sizes(self.hidden_layer_sizes), coding.output_count)
+        check_size(self.solver, sizes)
+        scheme = glorot(2 if self.activation in ("logistic", "sigmoid") else 6, zero_biases=False)
+        start = drawn(scheme, training_dtype(self.precision, table))
+        return self._begin(sizes, start, coding.output_activation, random)
+
+    def _check_layers(self, network: Network, table: Any, coding: Coding) -> None:
+        sizes, inputs, outputs = network.layer_sizes, table.shape[1], coding.output_count
         if (sizes[0], sizes[-1]) != (inputs, outputs):
             raise ValueError(
                 f"The weights are for {sizes[0]} features and {sizes[-1]} outputs, but X and y "
                 f"need {inputs} and {outputs}."
             )
-        if hidden not in (self._hidden_sizes_at_start, sizes[1:-1]):
+        if rules.as_sizes(self.hidden_layer_sizes) not in (self._first_hidden_sizes, sizes[1:-1]):
             raise ValueError(
                 f"hidden_layer_sizes is now {self.hidden_layer_sizes}, but training goes on from "
                 f"hidden layers of {sizes[1:-1]}. For a new shape, fit with warm_start=False."
             )
-        loss = self._loss()
-        network.activation, network.n_threads = self.activation, self.n_threads
-        network.output_activation, network.loss = targets.output_activation, loss.loss
-        if loss.loss == "huber":
-            network.huber_delta = loss.loss_shape
-        elif loss.loss == "quantile":
-            network.quantile = loss.loss_shape
         self.n_layers_, self.n_outputs_ = len(sizes), outputs
-        return network
 
-    def _hold(self, weights: Any, biases: Any, output_activation: str, random: Any) -> None:
-        """Begin with a new network, and no history."""
+    def _network_settings(self, output_activation: str) -> dict[str, Any]:
+        loss = self._loss()
+        shape = catalog.LOSSES[loss.loss].shape
+        return {
+            "activation": self.activation,
+            "output_activation": output_activation,
+            "loss": loss.loss,
+            "n_threads": self.n_threads,
+        } | ({shape: loss.loss_shape} if shape else {})
+
+    def _begin(
+        self, sizes: tuple[int, ...], start: Start, output_activation: str, random: RandomState
+    ) -> Network:
+        """Hold a new network, and no history."""
+        settings = self._network_settings(output_activation)
+        network = Network(
+            sizes, init=start, precision=self.precision, random_state=random, **settings
+        )
         for name in ON_NETWORK:
             self.__dict__.pop(name, None)
-        layers = Layers(
-            weights, biases, self.activation, output_activation, self.precision, self.n_threads
-        )
-        self.network_ = Network.around(layers, self._loss().loss, random)
-        self._hidden_sizes_at_start = rules.as_sizes(self.hidden_layer_sizes)
+        self.network_, self._first_hidden_sizes = network, rules.as_sizes(self.hidden_layer_sizes)
         self.n_iter_ = self.t_ = self._no_improvement_count = self._rate_cuts = 0
         self.best_loss_, self.validation_scores_, self.best_validation_score_ = math.inf, None, None
         self._weight_seen = (0.0, 0)
+        return network
 
-    def _adopt_assigned_weights(self, output_activation: str | None = None) -> None:
-        self._check_parameters()
+    def _adopt_assigned_weights(self, random: RandomState, output: str | None = None) -> Network:
         sizes = Layers(self.coefs_, self.intercepts_, self.activation, "identity").layer_sizes
-        output = (
-            output_activation
-            or vars(self).get("out_activation_")
-            or self._default_output(sizes[-1])
-        )
-        self._hold(self.coefs_, self.intercepts_, output, check_random_state(self.random_state))
+        output = output or vars(self).get("out_activation_") or self._default_output(sizes[-1])
+        return self._begin(sizes, given(self.coefs_, self.intercepts_), output, random)
 
-    def _fitted_network(self) -> Network:
+    def fitted_network(self) -> Network:
+        """`network_`, ready to predict. Weights that a user assigned get one here."""
         if "network_" not in self.__dict__:
             if not self.__sklearn_is_fitted__():
                 raise NotFittedError(
                     f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first."
                 )
-            self._adopt_assigned_weights()
+            self._check_parameters()
+            self._adopt_assigned_weights(check_random_state(self.random_state))
         network = self.network_
         network.n_threads = self.n_threads
         return network
 
-    def _mean_weight(self, examples: Examples, incremental: bool) -> float:
-        weights, rows = examples.sample_weight, examples.row_count
-        total = float(rows)
-        if weights is not None:
-            total = float((weights if examples.rows is None else weights[examples.rows]).sum())
+    def _mean_weight(self, examples: Any, incremental: bool) -> float:
+        total, rows = examples.total_weight, examples.row_count
         if incremental:
             total, rows = total + self._weight_seen[0], rows + self._weight_seen[1]
         self._weight_seen = (total, rows) if incremental else (0.0, 0)
         return mean_weight(total, rows)
 
     def _solver(self, rows: int) -> Solver:
-        if self.solver == "lbfgs":
+        if self.solver in catalog.QUASI_NEWTON:
             return Solver(
-                "lbfgs",
+                self.solver,
                 gradient_tolerance=self.tol,
                 loss_tolerance=_LBFGS_LOSS_TOLERANCE,
                 max_evaluations=self.max_fun,
@@ -425,15 +472,8 @@ class MLP(Estimator):
             warnings.warn(
                 f"Got `batch_size` {batch_size}, larger than the sample size, {rows}. It is going "
                 f"to be clipped.",
-                stacklevel=5,
+                stacklevel=7,
             )
-        return Solver(
-            self.solver,
-            self.learning_rate_init,
-            batch_size,
-            self.shuffle,
-            self.momentum if self.solver == "sgd" else self.beta_1,
-            self.nesterovs_momentum,
-            self.beta_2,
-            self.epsilon,
-        )
+        momentum = self.momentum if self.solver == "sgd" else self.beta_1
+        update = Update(self.learning_rate_init, momentum, self.beta_2, self.epsilon)
+        return Solver(self.solver, update, batch_size, self.shuffle, self.nesterovs_momentum)

@@ -3,25 +3,24 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
-import numpy as np
 from numpy.random import RandomState
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from bpfast import rules
-from bpfast.data.arrays import Array, as_table, finite_source, is_sparse
+from bpfast import catalog, rules
+from bpfast.data.arrays import Array
+from bpfast.data.coding import NumberCoding
 from bpfast.data.labels import as_y
-from bpfast.data.targets import check_targets
+from bpfast.engine import Objective
 from bpfast.estimators import docstrings
-from bpfast.estimators.mlp import MLP, Targets, is_stochastic
-from bpfast.estimators.scoring import RSquared
-from bpfast.training.objective import Objective
+from bpfast.estimators.datasets import Dataset
+from bpfast.estimators.mlp import MLP, is_stochastic
 
 
 @docstrings.fill
-class MLPRegressor(RegressorMixin, MLP):
+class MLPRegressor(RegressorMixin, MLP, kind="MLPRegressor", public=True):
     """A multilayer perceptron for one or several numeric targets.
 
     It stands in for scikit-learn's class of the same name, and gives the same model from the same
@@ -53,7 +52,9 @@ class MLPRegressor(RegressorMixin, MLP):
 
     _rules: ClassVar[Mapping[str, rules.Rule]] = {
         **MLP._rules,
-        "loss": rules.one_of(*(name for name in rules.LOSSES if name != "cross_entropy")),
+        "loss": rules.one_of(
+            *(name for name, row in catalog.LOSSES.items() if row.targets != "probabilities")
+        ),
         "huber_delta": rules.POSITIVE,
         "quantile": rules.OPEN_FRACTION,
     }
@@ -118,42 +119,32 @@ class MLPRegressor(RegressorMixin, MLP):
         -------
         self
         """
-        self._transact(MLP._train, X, y, sample_weight, True, None)
-        return self
+        return self._partial_fit(X, y, sample_weight, None)
 
     def predict(self, X: ArrayLike) -> Array:
         """The targets, of shape (n_samples,) or (n_samples, n_outputs)."""
-        outputs = self._fitted_network().propagate(self._table(X))
+        self = self._pinned()
+        outputs = self.fitted_network().propagate(self._table(X))
         return outputs.ravel() if outputs.shape[1] == 1 else outputs
 
-    def _as_y(self, y: Any, name: str) -> Any:
+    def _as_y(self, y: Any, name: str = "y") -> Any:
         return as_y(y, self, name, numeric=True)
 
-    def _learn_targets(self, y: Any, fresh: bool, incremental: bool, classes: Any) -> Any:
-        y = self._as_y(y, "y")
+    def _coding(
+        self, data: Dataset, y: Any, fresh: bool, incremental: bool, classes: Any
+    ) -> NumberCoding:
         self.n_outputs_ = 1 if y.ndim == 1 else y.shape[1]
-        return y
-
-    def _encode(
-        self, y: Any, weights: Array | None, dtype: np.dtype, like: Targets | None
-    ) -> Targets:
-        name, output = "y" if like is None else "y_val", self._default_output(1)
-        table = as_table(y, name, column=True)
-        source = finite_source(table, name, dtype)
-        check_targets(table, name, self.loss, output)
-        return Targets(y, table, source, output, weights)
+        return NumberCoding(self.n_outputs_, self._default_output(1), self.loss)
 
     def _loss(self) -> Objective:
-        # SGD and Adam report the mean over outputs. L-BFGS needs the true loss of its gradient.
-        summed = self.solver == "lbfgs" or self.loss == "poisson"
+        # SGD and Adam report the mean over outputs. A line search needs the loss of its gradient.
+        summed = self.solver in catalog.QUASI_NEWTON or self.loss == "poisson"
+        shape = catalog.LOSSES[self.loss].shape
         return Objective(
             self.loss,
-            self.quantile if self.loss == "quantile" else self.huber_delta,
+            getattr(self, shape) if shape else 0.0,
             error_factor=1.0 if summed else 1 / vars(self).get("n_outputs_", 1),
         )
-
-    def _default_score(self, encoded: Any, weights: Array | None) -> Callable[[Array], float]:
-        return RSquared(encoded.toarray() if is_sparse(encoded) else encoded, weights)
 
     def _default_output(self, outputs: int) -> str:
         return "exp" if self.loss == "poisson" else "identity"

@@ -10,18 +10,28 @@ from scipy.special import log_softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils import check_random_state
 
-from bpfast import records, rules
+from bpfast import rules
+from bpfast.codec import records
+from bpfast.codec.records import Field
 from bpfast.data.arrays import Array, as_source
 from bpfast.data.labels import single_labels
-from bpfast.engine import source as sources
+from bpfast.engine import Objective
+from bpfast.engine.rows import source as sources
 from bpfast.estimators.autoencoder import START, Autoencoding
-from bpfast.estimators.base import check_lengths
-from bpfast.estimators.stages import staged
-from bpfast.model.initialization import draw_layers
-from bpfast.training.objective import Examples, Objective
+from bpfast.estimators.base import check_lengths, fitted
+from bpfast.estimators.datasets import LocalDataset
+from bpfast.estimators.observers import observing
+from bpfast.model.initialization import drawn, given
+from bpfast.network import Network
+from bpfast.training.examples import Examples
+from bpfast.training.job import check_size
+from bpfast.training.trainer import Trainer
+from bpfast.training.transaction import Transaction
 
 
-class StackedAutoencoderClassifier(ClassifierMixin, Autoencoding):
+class StackedAutoencoderClassifier(
+    ClassifierMixin, Autoencoding, kind="StackedAutoencoderClassifier", public=True
+):
     """A deep classifier whose layers start as sparse autoencoders.
 
     Each hidden layer learns to encode the outputs of the one before. A softmax layer then learns
@@ -68,9 +78,9 @@ class StackedAutoencoderClassifier(ClassifierMixin, Autoencoding):
         "fine_tune": rules.BOOLEAN,
         "classifier_decay": rules.NON_NEGATIVE,
     }
-    _fitted: ClassVar[Mapping[str, rules.Rule]] = {
+    _fitted: ClassVar[Mapping[str, Field]] = {
         **Autoencoding._fitted,
-        "classes_": records.LABELS,
+        "classes_": fitted(records.LABELS),
     }
     _essential = (*Autoencoding._essential, "classes_")
     hidden_layer_sizes: Any
@@ -104,48 +114,61 @@ class StackedAutoencoderClassifier(ClassifierMixin, Autoencoding):
         self._transact(StackedAutoencoderClassifier._fit, X, y)
         return self
 
-    def _fit(self, X: ArrayLike, y: ArrayLike) -> None:
+    def _fit(self, transaction: Transaction, X: ArrayLike, y: ArrayLike) -> None:
         self._check_parameters()
         table = self._table(X, reset=True)
         self.classes_, codes = single_labels(y, self)
         check_lengths(table, codes, "y")
-        examples, random = self._checked(table), check_random_state(self.random_state)
+        examples = self._examples(LocalDataset(X), table)
         labelled = Examples(examples.inputs, sources.labels(codes, len(self.classes_)))
         hidden = rules.as_sizes(self.hidden_layer_sizes)
         sizes = (table.shape[1], *hidden, len(self.classes_))
-        weights, biases = draw_layers(sizes, START, random, self._dtype(table))
-        # Each stage trains in place on its own part of this network, which can always predict.
-        network = self.network_ = self._network(
-            (weights, biases), "softmax", "cross_entropy", random
-        )
+        for inputs, units in zip(sizes, hidden, strict=False):
+            check_size(self.solver, (inputs, units, inputs))
+        start, random = drawn(START, self._dtype(table)), check_random_state(self.random_state)
+        transaction.protect_stream(random)
+        network = self.network_ = self._network(sizes, start, "softmax", random)
+        network.dtype = network.weights[0].dtype
         iterations = self.max_iter * (len(hidden) + 1 + self.fine_tune)
-        with staged(self, iterations, (X, y, None), lambda: self._independent) as stages:
+        with observing(transaction.visible, iterations, (X, y, None), self.verbose) as observers:
+
+            def train(stage: Network, rows: Examples, objective: Objective) -> None:
+                # Each stage trains in place on its own part of the whole network.
+                stage.revision = network.revision
+                job = self._job(stage, rows, objective, Trainer)
+                self._run(job._replace(predicts=stage.loss == network.loss), transaction, observers)
+
             for number, units in enumerate(hidden):
-                coder = self._new_autoencoder(
-                    table, units, "sigmoid" if number else self.decoder, random
-                )
-                weights[number], biases[number] = coder.weights[0], coder.biases[0]
-                self._train(stages, coder, self._trainer(coder, examples, self._objective()))
-                table = coder.section(0, 1).propagate(table)
+                decoder = "sigmoid" if number else self.decoder
+                coder = self._network((sizes[number], units, sizes[number]), start, decoder, random)
+                network.weights[number], network.biases[number] = coder.weights[0], coder.biases[0]
+                train(coder, examples, self._objective(self._decay_for(table)))
+                table = coder.propagate(table, part=range(1))
                 source = as_source(table, "X")
                 examples = Examples(source, source)
             objective = Objective("cross_entropy", weight_decay=self.classifier_decay)
-            head = self._network((weights[-1:], biases[-1:]), "softmax", "cross_entropy", random)
+            last = given(network.weights[-1:], network.biases[-1:])
+            head = self._network(sizes[-2:], last, "softmax", random)
             head.loss_curve = network.loss_curve
-            examples = examples._replace(targets=labelled.targets)
-            self._train(stages, head, self._trainer(head, examples, objective))
+            train(head, examples._replace(targets=labelled.targets), objective)
             if self.fine_tune:
-                self._train(stages, network, self._trainer(network, labelled, objective))
+                train(network, labelled, objective)
+
+    def _decay_for(self, table: Any) -> float:
+        return self.weight_decay
 
     def predict_proba(self, X: ArrayLike) -> Array:
         """The probability of each of `classes_`, of shape (n_samples, n_classes)."""
-        return self._fitted_network().propagate(self._table(X))
+        self = self._pinned()
+        return self.fitted_network().propagate(self._table(X))
 
     def predict_log_proba(self, X: ArrayLike) -> Array:
         """The logarithm of `predict_proba`, finite even where a probability rounds to 0."""
-        return log_softmax(self._fitted_network().propagate(self._table(X), raw=True), axis=1)
+        self = self._pinned()
+        return log_softmax(self.fitted_network().propagate(self._table(X), raw=True), axis=1)
 
     def predict(self, X: ArrayLike) -> Array:
         """The likeliest class of each row."""
+        self = self._pinned()
         likeliest = np.argmax(self.predict_proba(X), axis=1)
         return self.classes_[likeliest]

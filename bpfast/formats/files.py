@@ -6,18 +6,32 @@ import os
 import secrets
 import shutil
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
 
-import bpfast
+from bpfast.codec.migrations import FORMAT_VERSION, VERSION_KEY, checked_version
+from bpfast.codec.records import Record, from_node, snapshot
 from bpfast.data.arrays import Array
-from bpfast.formats.manifest import ARRAY_KINDS, MODELS, decode, encode
-from bpfast.records import FORMAT_VERSION, VERSION_KEY, upgraded
+from bpfast.formats.values import ARRAY_KINDS, decode, encode
+from bpfast.version import VERSION
 
 _MANIFEST = "manifest.json"
+# The models that a file can hold, and where each lives.
+MODELS = {
+    "Network": "network",
+    "MLPClassifier": "estimators.classifier",
+    "MLPRegressor": "estimators.regressor",
+    "SparseAutoencoder": "estimators.autoencoder",
+    "StackedAutoencoderClassifier": "estimators.stacked",
+    "TabularClassifier": "estimators.tabular.estimators",
+    "TabularRegressor": "estimators.tabular.estimators",
+}
 
 
 class _ForeignError(ValueError):
@@ -28,7 +42,8 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     """Write any bpfast model to one file, at exactly `path`.
 
     The file holds all that training needs to resume to the same bits. The write is atomic: if it
-    fails, an existing file stays whole. Callbacks and metadata requests are not saved.
+    fails, an existing file stays whole. A replaced file keeps its owner and mode. Callbacks and
+    metadata requests are not saved.
 
     Raises
     ------
@@ -43,7 +58,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     ...     bpfast.load(pathlib.Path(folder, "net.bpfast")).layer_sizes
     (2, 3, 1)
     """
-    if type(model).__name__ not in MODELS:
+    if not isinstance(model, Record) or type(model).__name__ not in MODELS:
         raise ValueError(
             f"model must be one of {list(MODELS)}, but it is a {type(model).__name__}."
         )
@@ -51,30 +66,46 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     manifest = {
         "format": "bpfast",
         VERSION_KEY: FORMAT_VERSION,
-        "written_by": bpfast.__version__,
-        "model": encode(model, type(model).__name__, arrays),
+        "written_by": VERSION,
+        "model": encode(snapshot(model), type(model).__name__, arrays),
         "arrays": [[array.dtype.str, array.shape] for array in arrays],
     }
+    with _replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest, allow_nan=False))
+        for number, array in enumerate(arrays):
+            with archive.open(zipfile.ZipInfo(f"{number}.npy"), "w", force_zip64=True) as member:
+                npy.write_array(member, array, (1, 0), allow_pickle=False)
+
+
+@contextmanager
+def _replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+    """A new file that takes the place of `path` once it is whole."""
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
         raise ValueError(f"{os.fspath(path)!r} exists, and is not a regular file.")
     draft = target.with_name(f".bpfast-{secrets.token_hex(8)}.tmp")
     try:
-        with open(draft, "xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            with zipfile.ZipFile(file, "w") as archive:
-                archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest, allow_nan=False))
-                for number, array in enumerate(arrays):
-                    with archive.open(
-                        zipfile.ZipInfo(f"{number}.npy"), "w", force_zip64=True
-                    ) as member:
-                        npy.write_array(member, array, (1, 0), allow_pickle=False)
+        draft.touch(0o600 if target.exists() else 0o666, exist_ok=False)
+        with open(draft, "wb") as file:
+            stands_in = not target.exists() or _take_access_rights(draft, target)
+            yield file
             file.flush()
             os.fsync(file.fileno())
-        os.replace(draft, target)
+        (os.replace if stands_in else shutil.copyfile)(draft, target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _take_access_rights(draft: Path, target: Path) -> bool:
+    """Returns False if this user may not give files to the target's owner or group."""
+    ours, theirs = draft.stat(), target.stat()
+    if (ours.st_uid, ours.st_gid) != (theirs.st_uid, theirs.st_gid):
+        try:
+            os.chown(draft, theirs.st_uid, theirs.st_gid)
+        except PermissionError:
+            return False
+    shutil.copystat(target, draft)
+    return True
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -121,13 +152,15 @@ def _read(file: IO[bytes]) -> Any:
         if not isinstance(manifest, dict) or manifest.get("format") != "bpfast":
             raise _ForeignError("is not a bpfast model: its manifest is of another format.")
         try:
-            manifest = upgraded(manifest, manifest.get(VERSION_KEY))
+            version = checked_version(manifest.get(VERSION_KEY))
         except ValueError as error:
             raise _ForeignError(f"cannot be opened. {error}") from None
         arrays = {n: _read_array(archive, n, *entry) for n, entry in enumerate(manifest["arrays"])}
-    if manifest["model"]["record"][0] not in MODELS:
+    node = decode(manifest["model"], arrays)
+    if node.kind not in MODELS:
         raise ValueError("what it holds is not a model")
-    return decode(manifest["model"], arrays)
+    import_module(f"bpfast.{MODELS[node.kind]}")  # with the classes of its parts
+    return from_node(node, version)
 
 
 def _read_array(archive: zipfile.ZipFile, number: int, dtype_name: str, shape: list[int]) -> Array:

@@ -4,30 +4,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-import bpfast
+from bpfast import catalog
+from bpfast.codec.records import snapshot
 from bpfast.data.arrays import FLOAT32, Array
+from bpfast.engine import Operation
 from bpfast.extras import require
-from bpfast.model.layers import Layers
+from bpfast.model.graph import graph_of
 from bpfast.network import Network
+from bpfast.version import VERSION
 
 if TYPE_CHECKING:
     import onnx
 
 # Old enough for every runtime in use, and new enough for Softmax to mean one axis.
 _OPSET, _IR_VERSION = 17, 8
-# ONNX's default constants for these operators are the engine's.
-_OPERATORS = {
-    "identity": "Identity",
-    "sigmoid": "Sigmoid",
-    "tanh": "Tanh",
-    "relu": "Relu",
-    "leaky_relu": "LeakyRelu",
-    "elu": "Elu",
-    "selu": "Selu",
-    "softplus": "Softplus",
-    "exp": "Exp",
-    "softmax": "Softmax",
-}
+_OPERATORS = {"dense": "Gemm"}
 
 
 class _Graph:
@@ -41,6 +32,9 @@ class _Graph:
         name = f"constant_{len(self.constants)}"
         self.constants.append(self.onnx.numpy_helper.from_array(values, name))
         return name
+
+    def number(self, value: float) -> str:
+        return self.constant(np.full((), value, FLOAT32))
 
     def node(self, operator: str, *inputs: str, **attributes: Any) -> str:
         name = f"{operator.lower()}_{len(self.nodes)}"
@@ -73,16 +67,19 @@ def to_onnx(model: Any) -> "onnx.ModelProto":
     >>> [output.name for output in bpfast.to_onnx(model).graph.output]
     ['label', 'probabilities']
     """
-    layers, graph, value = _layers_of(model), _Graph(), "X"
-    layers.refuse_non_finite(FLOAT32)
-    for w, b, name in zip(*layers.arrays_as(FLOAT32), layers.activations, strict=True):
-        sums = graph.node("Gemm", value, graph.constant(w), graph.constant(b))
-        value = graph.node(_OPERATORS[name], sums)
+    model, network = _still(model)
+    architecture, graph = network.architecture(), _Graph()
+    part = range(1) if hasattr(model, "transform") else range(len(network.weights))
+    network.refuse_non_finite(FLOAT32)
+    parameters = [graph.constant(array) for array in network.arrays_as(FLOAT32, part)]
+    buffers, width = ["X"], architecture.layer_sizes[part.stop]
+    for operation in graph_of(architecture, part).operations:
+        buffers.append(_add(graph, operation, buffers, parameters))
     if hasattr(model, "classes_"):
-        _classify(graph, value, layers, model.classes_)
+        _classify(graph, buffers, width, architecture.activations[-1], model.classes_)
     else:
-        graph.output(value, "Y", FLOAT32, layers.layer_sizes[-1])
-    helper, inputs = graph.onnx.helper, [graph.tensor("X", FLOAT32, layers.layer_sizes[0])]
+        graph.output(buffers[-1], "Y", FLOAT32, width)
+    helper, inputs = graph.onnx.helper, [graph.tensor("X", FLOAT32, architecture.layer_sizes[0])]
     return helper.make_model(
         helper.make_graph(
             graph.nodes, type(model).__name__, inputs, graph.outputs, graph.constants
@@ -90,29 +87,40 @@ def to_onnx(model: Any) -> "onnx.ModelProto":
         opset_imports=[helper.make_opsetid("", _OPSET)],
         ir_version=_IR_VERSION,
         producer_name="bpfast",
-        producer_version=bpfast.__version__,
+        producer_version=VERSION,
     )
 
 
-def _layers_of(model: Any) -> Layers:
-    if isinstance(model, Network):
-        return model
-    if not hasattr(model, "_fitted_network"):
+def _still(model: Any) -> tuple[Any, Network]:
+    """A snapshot of the model, and its network."""
+    if not (isinstance(model, Network) or hasattr(model, "fitted_network")):
         raise ValueError(
             f"to_onnx takes a Network, an MLP estimator or an autoencoder, but model is a "
             f"{type(model).__module__}.{type(model).__name__}."
         )
-    network = model._fitted_network()
-    return network.section(0, 1) if hasattr(model, "transform") else network
+    model = snapshot(model, ("state",))
+    return model, model if isinstance(model, Network) else model.fitted_network()
 
 
-def _classify(graph: _Graph, outputs: str, layers: Layers, classes: Array) -> None:
-    width, int64 = layers.layer_sizes[-1], np.dtype(np.int64)
+def _add(graph: _Graph, operation: Operation, buffers: list[str], parameters: list[str]) -> str:
+    inputs = [buffers[number] for number in operation.inputs]
+    if operation.kind == "activation":
+        return catalog.ACTIVATIONS[operation.function].onnx(graph, *inputs)
+    own = [parameters[number] for number in operation.parameters]
+    return graph.node(_OPERATORS[operation.kind], *inputs, *own)
+
+
+def _classify(
+    graph: _Graph, buffers: list[str], width: int, activation: str, classes: Array
+) -> None:
+    *_, sums, outputs = buffers
+    int64 = np.dtype(np.int64)
     if width == 1:
-        rest = graph.node("Sub", graph.constant(np.ones((), FLOAT32)), outputs)
+        # 1 − y would lose a small probability of the first class.
+        rest = catalog.ACTIVATIONS[activation].onnx(graph, graph.node("Neg", sums))
         outputs, width = graph.node("Concat", rest, outputs, axis=1), 2
-    elif layers.activations[-1] != "softmax":
-        present = graph.node("Greater", outputs, graph.constant(np.full((), 0.5, FLOAT32)))
+    elif activation != "softmax":
+        present = graph.node("Greater", outputs, graph.number(0.5))
         indicators = graph.node("Cast", present, to=graph.onnx.TensorProto.INT64)
         graph.output(indicators, "label", int64, width)
     if not graph.outputs:

@@ -8,6 +8,8 @@ from sklearn import neural_network
 from sklearn.preprocessing import LabelBinarizer
 from sklearn.utils.validation import check_is_fitted
 
+from bpfast import catalog
+from bpfast.codec.records import snapshot
 from bpfast.estimators.classifier import MLPClassifier
 from bpfast.estimators.regressor import MLPRegressor
 
@@ -15,9 +17,10 @@ _TWINS = (
     (MLPClassifier, neural_network.MLPClassifier),
     (MLPRegressor, neural_network.MLPRegressor),
 )
-_THEIR_NAMES = {
-    "activation": ("identity", "logistic", "tanh", "relu"),
-    "loss": ("squared_error", "poisson"),
+_THEIR_NAMES: dict[str, list[Any]] = {
+    "activation": [row.scikit_learn for row in catalog.ACTIVATIONS.values()],
+    "loss": [name for name, row in catalog.LOSSES.items() if row.scikit_learn],
+    "solver": [name for name, row in catalog.SOLVERS.items() if row.scikit_learn],
 }
 # They have no bearing on what a fit means.
 _DROPPED = ("precision", "n_threads", "huber_delta", "quantile")
@@ -65,7 +68,8 @@ def to_sklearn(model: MLPClassifier | MLPRegressor) -> Any:
         raise ValueError(
             f"scikit-learn has no twin for a {type(model).__name__}: only for bpfast's MLPs."
         )
-    network, twin, defaults = model._fitted_network(), kinds[0][1](), kinds[0][0]().get_params()
+    model = snapshot(model, ("state",))
+    network, twin, defaults = model.fitted_network(), kinds[0][1](), kinds[0][0]().get_params()
     settings = {name: getattr(model, name) for name in defaults}
     settings["activation"] = {"sigmoid": "logistic"}.get(
         str(network.activation), network.activation
@@ -84,9 +88,9 @@ def to_sklearn(model: MLPClassifier | MLPRegressor) -> Any:
     twin._best_coefs, twin._best_intercepts = copy.deepcopy((twin.coefs_, twin.intercepts_))
     twin._no_improvement_count = 0
     if isinstance(model, MLPClassifier):
-        labels = np.eye(2, sizes[-1], dtype=int) if model._is_multilabel() else model.classes_
+        labels = np.eye(2, sizes[-1], dtype=int) if model.is_multilabel() else model.classes_
         twin._label_binarizer = LabelBinarizer().fit(labels)
-        twin._label_binarizer.sparse_input_ = model._sparse_labels
+        twin._label_binarizer.sparse_input_ = getattr(model, "sparse_labels_", False)
     return twin
 
 
@@ -112,10 +116,9 @@ def from_sklearn(model: Any) -> MLPClassifier | MLPRegressor:
         **{name: copy.deepcopy(getattr(model, name)) for name in kinds[0][1]().get_params()}
     )
     _copy_attributes(_ARRAYS, model, ours)
-    network = ours._fitted_network()
-    network.dtype = network.dtype_for(ours.coefs_[0])
+    network = ours.fitted_network()
+    network.dtype = network.bind(ours.coefs_[0].dtype, of_rows=True).dtype
     _copy_attributes(_FITTED, model, ours)
     if isinstance(ours, MLPClassifier):
-        ours._multilabel = ours._is_multilabel()
-        ours._sparse_labels = bool(model._label_binarizer.sparse_input_)
+        ours.sparse_labels_ = bool(model._label_binarizer.sparse_input_)
     return ours

@@ -10,6 +10,8 @@ from numpy.random import RandomState
 from bpfast.data.arrays import Array
 
 Scheme = Callable[[RandomState, int, int], tuple[Array, Array]]
+# Gives every layer's weights, and every layer's biases.
+Start = Callable[[Sequence[int], RandomState], tuple[list[Array], list[Array]]]
 
 
 def uniform(bound: Callable[[int, int], float], *, zero_biases: bool = False) -> Scheme:
@@ -47,18 +49,24 @@ SCHEMES: dict[str, Callable[[float | None], Scheme]] = {
 }
 
 
-def draw_layers(
-    layer_sizes: Sequence[int], scheme: Scheme, random: RandomState, dtype: np.dtype
-) -> tuple[list[Array], list[Array]]:
-    """Every layer's weights, and every layer's biases."""
-    sizes = [int(size) for size in layer_sizes]
-    _reserve(sizes, dtype)
-    weights, biases = [], []
-    for fan_in, fan_out in pairwise(sizes):
-        matrix, vector = scheme(random, fan_in, fan_out)
-        weights.append(matrix.astype(dtype, copy=False))
-        biases.append(vector.astype(dtype, copy=False))
-    return weights, biases
+def drawn(scheme: Scheme, dtype: np.dtype) -> Start:
+    """Each layer in turn by this scheme, rounded to `dtype`."""
+
+    def draw(layer_sizes: Sequence[int], random: RandomState) -> tuple[list[Array], list[Array]]:
+        sizes = [int(size) for size in layer_sizes]
+        _reserve(sizes, dtype)
+        weights, biases = [], []
+        for fan_in, fan_out in pairwise(sizes):
+            matrix, vector = scheme(random, fan_in, fan_out)
+            weights.append(matrix.astype(dtype, copy=False))
+            biases.append(vector.astype(dtype, copy=False))
+        return weights, biases
+
+    return draw
+
+
+def given(weights: list[Array], biases: list[Array]) -> Start:
+    return lambda *_: (weights, biases)
 
 
 def _reserve(sizes: list[int], dtype: np.dtype) -> None:

@@ -1,12 +1,13 @@
 """The model itself: plain arrays and the names of their activations, and prediction from them."""
 
-from collections.abc import Sequence
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from bpfast import engine
+from bpfast import catalog, engine, rules
+from bpfast.codec import records
 from bpfast.data.arrays import (
     DTYPES,
     FLOAT32,
@@ -16,57 +17,56 @@ from bpfast.data.arrays import (
     as_source,
     refuse_non_finite,
 )
-from bpfast.records import Record
-from bpfast.rules import HIDDEN_ACTIVATIONS, OUTPUT_ACTIVATIONS
+from bpfast.model.graph import Architecture, graph_of
 from bpfast.threads import allowed_threads
 
 if TYPE_CHECKING:
     from bpfast.engine.interface import Predictor
 
-
-Shapes = tuple[tuple[int, ...], ...]
-
-
-def _shapes(arrays: Sequence[Any]) -> Shapes:
-    # np.shape's dispatch costs as much as a small layer's arithmetic.
-    return tuple([a.shape if type(a) is np.ndarray else np.shape(a) for a in arrays])
-
-
-@lru_cache
-def _layer_sizes(matrices: Shapes, vectors: Shapes) -> tuple[int, ...]:
-    if not matrices or len(matrices) != len(vectors):
-        raise ValueError(
-            f"There are {len(matrices)} weight arrays and {len(vectors)} bias arrays, but "
-            f"each layer needs one of each."
-        )
-    for number, (shape, vector) in enumerate(zip(matrices, vectors, strict=True)):
-        if len(shape) != 2 or 0 in shape:
-            raise ValueError(f"weights[{number}] has shape {shape}, not (fan_in, fan_out).")
-        if number and shape[0] != matrices[number - 1][1]:
-            raise ValueError(
-                f"weights[{number}] has {shape[0]} rows, but the layer before it has "
-                f"{matrices[number - 1][1]} units."
-            )
-        if vector != shape[1:]:
-            raise ValueError(
-                f"biases[{number}] has shape {vector}, but weights[{number}] has "
-                f"{shape[1]} columns."
-            )
-    return (matrices[0][0], *(shape[1] for shape in matrices))
+_Result = TypeVar("_Result")
+# The attributes that hold the parameters, in the order of the graph's table.
+GROUPS = ("weights", "biases")
+_HIDDEN = rules.one_of(*catalog.HIDDEN_ACTIVATIONS)
+SETTINGS = {
+    "activation": _HIDDEN | rules.sequence_of(_HIDDEN),
+    "output_activation": rules.one_of(*catalog.OUTPUT_ACTIVATIONS),
+    "precision": rules.COMMON["precision"],
+    "n_threads": rules.COMMON["n_threads"],
+}
 
 
 class OutputOverflowError(ValueError):
     """Finite inputs gave an output that is not finite."""
 
 
-class Layers(Record):
+class Binding(NamedTuple):
+    """A model's parameters, checked and in one precision."""
+
+    settings: tuple[object, ...]  # those that it was made for
+    architecture: Architecture
+    dtype: np.dtype
+    arrays: list[Array]  # the model's own, wherever those are C-contiguous and of that dtype
+    predictor: "Predictor"
+
+
+class Layers(records.Record):
     """Fully connected layers. Users may write into `weights` and `biases`, or replace them.
 
     `dtype` is the precision of training. Under ``precision="auto"`` it is None until then.
+    `revision` holds a token, which training replaces whenever it writes to the arrays.
     """
 
-    _caches = ("_bound",)
-    _bound: "tuple[Predictor, tuple[object, ...]] | None" = None
+    _stored: ClassVar[Mapping[str, records.Field]] = records.required(
+        {
+            **SETTINGS,
+            "weights": records.MATRICES,
+            "biases": records.VECTORS,
+            "dtype": rules.NONE | records.instance(np.dtype),
+        }
+    )
+    _caches: ClassVar[tuple[str, ...]] = ("_bindings", "revision")
+    _bindings: Mapping[object, Binding] = {}
+    revision: list[object] = [None]  # noqa: RUF012 - only for snapshots, which nothing trains
 
     def __init__(
         self,
@@ -82,85 +82,164 @@ class Layers(Record):
         self.output_activation = output_activation
         self.precision, self.n_threads = precision, n_threads
         self.dtype: np.dtype | None = DTYPES.get(precision)
+        self.revision = [None]
+
+    def __copy__(self) -> Self:
+        twin = super().__copy__()
+        twin.revision = self.revision
+        return twin
+
+    def _from_fields(self, fields: dict[str, Any]) -> None:
+        super()._from_fields(fields)
+        self.revision = [None]
+
+    def _tidy(self) -> None:
+        for name in GROUPS:
+            arrays = (as_numbers(array, name) for array in getattr(self, name))
+            setattr(self, name, [a if a.dtype.kind == "f" else a.astype(FLOAT64) for a in arrays])
+
+    def groups(self, part: range | None = None) -> Sequence[list[Array]]:
+        """The lists of `GROUPS`, for all layers or for those in `part`."""
+        groups = self.weights, self.biases
+        return groups if part is None else [group[part.start : part.stop] for group in groups]
+
+    def grouped(self, arrays: list[Array]) -> dict[str, list[Array]]:
+        """A value for each parameter, as the lists of `GROUPS`."""
+        remaining = iter(arrays)
+        return {name: [next(remaining) for _ in getattr(self, name)] for name in GROUPS}
+
+    def changed(self, attributes: Mapping[str, Any]) -> Self:
+        """A shallow copy with these attributes."""
+        twin = copy.copy(self)
+        vars(twin).update(attributes)
+        return twin
+
+    def holding(self, arrays: list[Array]) -> Self:
+        """A shallow copy with these parameters."""
+        return self.changed({**self.grouped(arrays), "revision": [None]})
 
     @property
     def layer_sizes(self) -> tuple[int, ...]:
         """The number of inputs, then of each layer's units."""
-        return _layer_sizes(_shapes(self.weights), _shapes(self.biases))
-
-    @property
-    def activations(self) -> tuple[str, ...]:
-        """The engine's name for each layer's activation, the output layer's last."""
-        hidden, count = self.activation, len(self.weights) - 1
-        names = [hidden] * count if isinstance(hidden, str) else list(hidden)
-        if len(names) != count:
+        # np.shape's dispatch costs as much as a small layer's arithmetic.
+        matrices, vectors = (
+            [a.shape if type(a) is np.ndarray else np.shape(a) for a in group]
+            for group in (self.weights, self.biases)
+        )
+        if not matrices or len(matrices) != len(vectors):
             raise ValueError(
-                f"activation has {len(names)} names, but there are {count} hidden layers."
+                f"There are {len(matrices)} weight arrays and {len(vectors)} bias arrays, but "
+                f"each layer needs one of each."
+            )
+        for number, (shape, vector) in enumerate(zip(matrices, vectors, strict=True)):
+            if len(shape) != 2 or 0 in shape:
+                raise ValueError(f"weights[{number}] has shape {shape}, not (fan_in, fan_out).")
+            if number and shape[0] != matrices[number - 1][1]:
+                raise ValueError(
+                    f"weights[{number}] has {shape[0]} rows, but the layer before it has "
+                    f"{matrices[number - 1][1]} units."
+                )
+            if vector != shape[1:]:
+                raise ValueError(
+                    f"biases[{number}] has shape {vector}, but weights[{number}] has "
+                    f"{shape[1]} columns."
+                )
+        return (matrices[0][0], *(shape[1] for shape in matrices))
+
+    def architecture(self) -> Architecture:
+        """What the layers compute, once their shapes and names are known to fit together."""
+        sizes, hidden = self.layer_sizes, self.activation
+        names = [hidden] * (len(sizes) - 2) if isinstance(hidden, str) else list(hidden)
+        if len(names) != len(sizes) - 2:
+            raise ValueError(
+                f"activation has {len(names)} names, but there are {len(sizes) - 2} hidden layers."
             )
         names.append(self.output_activation)
         for name in names:
-            if name not in HIDDEN_ACTIVATIONS + OUTPUT_ACTIVATIONS:
+            if name not in catalog.ACTIVATIONS:
                 raise ValueError(f"There is no activation called {name!r}.")
-        return tuple("sigmoid" if name == "logistic" else name for name in names)
+        return Architecture(sizes, tuple(catalog.ACTIVATIONS[name].kernel for name in names))
 
-    def arrays_as(self, dtype: np.dtype) -> tuple[list[Array], list[Array]]:
-        """The weights and biases as the engine needs them: the same arrays, where they are."""
-        self.layer_sizes  # noqa: B018 - checks the shapes
+    def arrays_as(self, dtype: np.dtype, part: range | None = None) -> list[Array]:
+        """The parameters as the engine needs them: the same arrays, where they are."""
         with np.errstate(over="ignore"):
-            weights, biases = (
-                [np.asarray(as_numbers(array, name), dtype, "C") for array in arrays]
-                for name, arrays in (("weights", self.weights), ("biases", self.biases))
-            )
-        return weights, biases
+            return [
+                np.asarray(as_numbers(array, name), dtype, "C")
+                for name, group in zip(GROUPS, self.groups(part), strict=True)
+                for array in group
+            ]
 
-    def refuse_non_finite(self, dtype: np.dtype) -> None:
-        """Raise a `ValueError` that names the first weight or bias that is not finite, if any."""
-        for name, arrays in zip(("weights", "biases"), self.arrays_as(dtype), strict=True):
-            for number, array in enumerate(arrays):
-                refuse_non_finite(np.atleast_2d(array), f"{name}[{number}]", dtype)
+    def bind(self, dtype: np.dtype, part: range | None = None, of_rows: bool = False) -> Binding:
+        """The parameters in `dtype` or, `of_rows`, in the precision for rows of that dtype."""
+        key, settings = (dtype, part, of_rows), self._settings()
+        binding = self._bindings.get(key)
+        if binding and binding[0] == settings and binding[4].reads(*self.groups(part)):
+            return binding
+        architecture = self.architecture()
+        dtype = self._dtype_for(dtype) if of_rows else dtype
+        arrays = self.arrays_as(dtype, part)
+        predictor = engine.kernels(dtype).Predictor(graph_of(architecture, part), arrays)
+        kept = {} if binding else dict(self._bindings)
+        binding = Binding(settings, architecture, dtype, arrays, predictor)
+        if type(self.activation) in (str, tuple) and predictor.reads(*self.groups(part)):
+            kept[key] = binding
+        self._bindings = kept
+        return binding
 
-    def dtype_for(self, table: Any) -> np.dtype:
-        """The precision of a prediction: under "auto", that of the rows and weights together."""
+    def _settings(self) -> tuple[object, ...]:
+        return self.activation, self.output_activation, self.precision
+
+    def _dtype_for(self, rows: np.dtype) -> np.dtype:
+        """Under "auto", the precision of the rows and the weights together."""
         if self.precision != "auto":
             return DTYPES[self.precision]
-        dtypes = (np.asarray(array).dtype for array in (*self.weights, *self.biases))
-        single = all(d == FLOAT32 for d in dtypes) and np.can_cast(table.dtype, FLOAT32)
+        dtypes = (np.asarray(array).dtype for group in self.groups() for array in group)
+        single = all(dtype == FLOAT32 for dtype in dtypes) and np.can_cast(rows, FLOAT32)
         return FLOAT32 if single else FLOAT64
+
+    def refuse_non_finite(self, dtype: np.dtype) -> None:
+        """Raise a `ValueError` that names the first parameter that is not finite, if any."""
+        for name, arrays in self.grouped(self.arrays_as(dtype)).items():
+            for number, array in enumerate(arrays):
+                refuse_non_finite(np.atleast_2d(array), f"{name}[{number}]", dtype)
 
     def count_threads(self) -> int:
         return allowed_threads(self.n_threads)
 
-    def _predictor(self, table: Any) -> "Predictor":
-        key = (table.dtype, self.activation, self.output_activation, self.precision)
-        bound = self._bound
-        if bound is not None and bound[1] == key and bound[0].reads(self.weights, self.biases):
-            return bound[0]
-        dtype = self.dtype_for(table)
-        predictor = engine.kernels(dtype).Predictor(*self.arrays_as(dtype), self.activations)
-        self._bound = (predictor, key) if predictor.reads(self.weights, self.biases) else None
-        return predictor
+    def still(self) -> Self:
+        """A copy of the parameters and settings that no training changes."""
+        return records.snapshot(self, ("state", "loss_curve"))
+
+    def steadily(self, work: Callable[..., _Result], *arguments: Any) -> _Result:
+        """`work(self, *arguments)`, with all that it reads of the parameters from one moment."""
+        revision = self.revision[0]
+        result = work(self, *arguments)
+        return result if self.revision[0] is revision else work(self.still(), *arguments)
 
     def propagate(
-        self, table: Any, rows: Array | None = None, raw: bool = False, complement: bool = False
+        self,
+        table: Any,
+        rows: Array | None = None,
+        raw: bool = False,
+        complement: bool = False,
+        part: range | None = None,
     ) -> Array:
         """The outputs for a result of `as_table`, or for some of its rows.
 
-        `raw` stops before the output activation. `complement` gives a sole output y as (1 - y, y).
+        `raw` stops before the last activation. `complement` gives a sole output y as (1 - y, y).
+        With a `part`, only those layers run.
         """
-        predictor = self._predictor(table)
+        revision = self.revision[0]  # as in `steadily`, whose call would show on one row
+        binding = self.bind(table.dtype, part, True)
         source = table if type(table) is np.ndarray else as_source(table, "X")
-        outputs = predictor.predict(source, self.count_threads, rows, raw, complement)
+        outputs = binding[4].predict(source, self.count_threads, rows, raw, complement)
+        if self.revision[0] is not revision:
+            return self.still().propagate(table, rows, raw, complement, part)
         if outputs is None:
-            dtype = self.dtype_for(table)
-            refuse_non_finite(table, "X", dtype)
-            self.refuse_non_finite(dtype)
+            refuse_non_finite(table, "X", binding.dtype)
+            self.refuse_non_finite(binding.dtype)
             raise OutputOverflowError(
-                f"The network's outputs overflow {dtype}. Scale X as the training rows were."
+                f"The network's outputs overflow {binding.dtype}. Scale X as the training rows "
+                f"were."
             )
         return outputs
-
-    def section(self, start: int, stop: int) -> "Layers":
-        """Layers `start` to `stop` as a model of their own, on the same arrays."""
-        *hidden, last = self.activations[start:stop]
-        weights, biases = list(self.weights[start:stop]), list(self.biases[start:stop])
-        return Layers(weights, biases, hidden, last, self.precision, self.n_threads)

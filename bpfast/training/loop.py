@@ -3,9 +3,25 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from time import perf_counter
+from typing import Any
 
-from bpfast.training.trainer import DivergenceError, Trains
+import numpy as np
+
+from bpfast.data.arrays import FLOAT64, Array
+from bpfast.engine.platform.atomic import Claim, copy_arrays
+from bpfast.engine.rows import row_filter
+from bpfast.model.graph import flatten, graph_of, unflatten
+from bpfast.training import quasi_newton
+from bpfast.training.checkpoint import Checkpoint
+from bpfast.training.job import NO_SPLIT, DivergenceError, FitJob, Trains, check
+from bpfast.training.state import NO_PROGRESS
+from bpfast.training.transaction import Transaction, writing
+
+# A long call shows its progress after this many seconds, or after so many times what the last
+# commit took, whichever is more.
+_COMMIT_SECONDS, _COMMIT_ODDS = 0.02, 100
 
 
 @dataclass
@@ -15,8 +31,8 @@ class History:
     Attributes
     ----------
     loss : list of float
-        One value an epoch, with each row taken before its update. Under L-BFGS, the loss after
-        each iteration.
+        One value an epoch, with each row taken before its update. Under L-BFGS and BFGS, the loss
+        after each iteration.
     converged : bool
         Whether a stopping rule ended training, rather than a limit on epochs or time.
     """
@@ -24,9 +40,11 @@ class History:
     loss: list[float] = field(default_factory=list)
     converged: bool = False
     final_loss: float = field(default=math.nan, repr=False)
-    # Why L-BFGS gave up before it converged, in SciPy's words.
+    # Why a quasi-Newton solver gave up before it converged.
     complaint: str | None = field(default=None, repr=False)
     out_of_time: bool = field(default=False, repr=False)
+    # Whether training diverged, and went back to the weights that had scored best.
+    rescued: bool = field(default=False, repr=False)
 
     @property
     def epochs(self) -> int:
@@ -34,35 +52,185 @@ class History:
         return len(self.loss)
 
 
-# Called with each epoch's loss. A true result stops training, as converged.
-Watcher = Callable[[float], object]
+# Called after each epoch. A true result stops training, as converged.
+Watcher = Callable[["Fit"], object]
 
 
-def fit(
-    trainer: Trains, epochs: int, watchers: Sequence[Watcher], history: History | None = None
-) -> History:
-    """Train for at most `epochs`. A `history` passed in is up to date even after an exception."""
-    record = History() if history is None else history
+class Fit:
+    """One run of a job. Nothing outside it changes, except through `commit`.
 
-    def end_epoch(loss: float) -> bool:
-        if not math.isfinite(loss):
-            trainer.abandon()
+    `report` is called before each commit, to bring an estimator's draft up to date. `conclude` is
+    called before the last one, and may still fail the call.
+    """
+
+    checkpoint: Checkpoint | None = None
+    _iterate: Callable[[list[Array]], None] | None = None  # stores that of a quasi-Newton solver
+    _result: Callable[[list[Array]], None] | None = None  # stores the best weights, at the end
+    _curvature: Array | None = None
+    _losses_committed = 0
+    _rows_recorded = False
+
+    def __init__(
+        self,
+        job: FitJob,
+        transaction: Transaction,
+        watchers: Sequence[Watcher] = (),
+        report: Watcher | None = None,
+        conclude: Watcher | None = None,
+    ) -> None:
+        self.job, self.transaction, self.history = job, transaction, History([])
+        self._watchers, self._report, self._conclude = watchers, report, conclude
+
+    def prepare(self) -> Trains:
+        """Check the job, and set up its trainer. The caller holds a claim on the model's state."""
+        job = self.job
+        self._model = job.model.changed(job.settings) if job.settings else job.model
+        self._binding = self._model.bind(job.dtype)
+        check(job, self._binding)
+        if job.solver.shuffle or job.objective.dropout:
+            self.transaction.protect_stream(job.model.state.random)
+        self.trainer = job.trainer(job, self._model, self._binding)
+        return self.trainer
+
+    def run(self) -> History:
+        job = self.job
+        with Claim(job.model.state):
+            self.prepare()
+            self._commit_at = perf_counter() + _COMMIT_SECONDS
+            try:
+                if job.validation is not None:
+                    self.checkpoint = Checkpoint(self._model, self._binding.arrays, job.validation)
+                self._train()
+            except (KeyboardInterrupt, SystemExit):
+                if self._has_moved() and self._is_finite():
+                    self.commit(final=True)
+                raise
+            finally:
+                self.trainer.close()
+            if self._conclude is not None:
+                self._conclude(self)
+            self.commit(final=True)
+        return self.history
+
+    def _train(self) -> None:
+        checkpoint = self.checkpoint
+        try:
+            if self.job.solver.rule is None:
+                self._minimize()
+            else:
+                run, pause = self.trainer.run, self._pause
+                for _ in range(self.job.epochs):
+                    if self._end_epoch(run(pause)):
+                        break
+                if not self.trainer.is_finite():
+                    raise DivergenceError
+        except DivergenceError:
+            if checkpoint is None or not checkpoint.beats_start():
+                raise
+            self.history.rescued = self.history.converged = True
+        if checkpoint is not None and checkpoint.best is not None:
+            self._result = partial(copy_arrays, checkpoint.best)
+
+    def _minimize(self) -> None:
+        job, history, solver, state = self.job, self.history, self.job.solver, self.job.model.state
+        iterate = flatten(self._binding.arrays)
+        arrays = unflatten(iterate, graph_of(self._binding.architecture))
+        self._iterate = partial(copy_arrays, arrays)
+
+        def accept(point: Array, loss: float) -> bool:
+            iterate[:] = point
+            return self._end_epoch(loss)
+
+        limits = quasi_newton.Limits(
+            job.epochs, solver.gradient_tolerance, solver.loss_tolerance, solver.max_evaluations
+        )
+        curvature = state.curvature if solver.name == state.solver else None
+        start = np.array(iterate, FLOAT64)
+        outcome = quasi_newton.minimize(
+            solver.name, start, self.trainer.gradient, accept, limits, curvature
+        )
+        if not math.isfinite(outcome.loss):
             raise DivergenceError
-        record.loss.append(loss)
-        record.final_loss = loss
-        for watcher in watchers:
-            if watcher(loss):
-                record.converged = True
-        record.out_of_time = perf_counter() > trainer.deadline
-        return record.converged or record.out_of_time
+        history.final_loss, history.complaint = outcome.loss, outcome.complaint
+        history.converged |= outcome.converged
+        self._curvature = outcome.curvature
 
-    if trainer.solver.name == "lbfgs":
-        from bpfast.training.lbfgs import minimize
+    def _end_epoch(self, loss: float) -> bool:
+        history = self.history
+        if not math.isfinite(loss):
+            raise DivergenceError
+        history.loss.append(loss)
+        history.final_loss = loss
+        if self.checkpoint is not None:
+            if not self._is_finite():
+                raise DivergenceError
+            self.checkpoint.take(self._iterate or self.trainer.store)
+        for watcher in self._watchers:
+            if watcher(self):
+                history.converged = True
+        if history.converged:
+            return True
+        if len(history.loss) == self.job.epochs:
+            history.out_of_time = perf_counter() > self.job.deadline
+            return True
+        return self._pause()
 
-        record.final_loss, converged, record.complaint = minimize(trainer, epochs, end_epoch)
-        record.converged |= converged
-    else:
-        for _ in range(epochs):
-            if end_epoch(trainer.run()):
-                break
-    return record
+    def _pause(self) -> bool:
+        """Show the progress, if that is due. Returns whether the time is up."""
+        now = perf_counter()
+        if now > self.job.deadline:
+            self.history.out_of_time = True
+            return True
+        if now > self._commit_at and self.transaction.shows and self._has_moved():
+            self.commit()
+            spent = perf_counter() - now
+            self._commit_at = now + max(_COMMIT_SECONDS, _COMMIT_ODDS * spent)
+        return False
+
+    def _has_moved(self) -> bool:
+        first_step = self.job.solver.batch_size or math.inf
+        return bool(self.history.loss) or self.trainer.rows_done >= first_step
+
+    def _is_finite(self) -> bool:
+        return bool(self._result or self._iterate) or self.trainer.is_finite()
+
+    def commit(self, final: bool = False) -> None:
+        """Give the model the present weights and all that goes with them, in one step."""
+        job, history, transaction = self.job, self.history, self.transaction
+        model, state = job.model, job.model.state
+        if not final:
+            if not self._is_finite():
+                raise DivergenceError
+            transaction.protect_model(model, self._binding)
+        if self._report is not None:
+            self._report(self)
+        store = self._result or self._iterate or self.trainer.store
+        calls = writing(model, self._binding, store, job.settings)
+        changes, trainers_calls = self._state(final)
+        calls += trainers_calls
+        calls += (
+            (vars(state).update, changes),
+            (model.loss_curve.extend, history.loss[self._losses_committed :]),
+            (setattr, self, "_losses_committed", len(history.loss)),
+        )
+        if job.examples.fingerprints is not None and not self._rows_recorded:
+            calls.append((row_filter.add, state.trained_rows, job.examples.fingerprints))
+        transaction.usable |= job.predicts and bool(history.loss)
+        transaction.commit(calls)
+        self._rows_recorded = True
+        if not (final or self._binding.predictor.reads(*model.groups())):
+            self._binding = model.bind(job.dtype)
+        if final and job.keeps == "moments":
+            vars(state).update(progress=state.progress_of(state.solver), sweep=None)
+
+    def _state(self, final: bool) -> tuple[dict[str, Any], list[Any]]:
+        job = self.job
+        changes, calls = self.trainer.state(final)
+        # The split holds the order that is being shuffled.
+        changes.update(job.split if final else NO_SPLIT)
+        changes["solver"], changes["curvature"] = job.solver.name, self._curvature
+        changes.setdefault("sweep", None)
+        if self.history.rescued or (final and job.keeps == "nothing"):
+            forgotten = dict.fromkeys(("solver", "sweep", "curvature"))
+            return changes | forgotten | {"progress": NO_PROGRESS}, []
+        return changes, calls

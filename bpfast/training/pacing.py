@@ -36,6 +36,11 @@ def useful_threads(row_work: float, batch_size: int, total_rows: float) -> int:
     return max(1, int(row_work * min(batch_size / _STEP_WORK, total_rows / _CALL_WORK)))
 
 
+def is_brief(row_work: float, rows: int) -> bool:
+    """Whether all rows take less than one slice."""
+    return row_work * rows <= _SLICE * _SLOW_RATE
+
+
 class Pacer:
     """Times each slice, and keeps to the thread count that is fastest now.
 

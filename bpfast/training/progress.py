@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from bpfast.training.loop import Watcher
+from bpfast.training.loop import Fit, Watcher
 
 
 @contextmanager
@@ -13,8 +13,8 @@ def progress_bar(epochs: int, title: str | None = None) -> Iterator[Watcher]:
 
     with tqdm(total=epochs, desc=title, unit="epoch") as bar:
 
-        def show(loss: float) -> None:
-            bar.set_postfix_str(f"loss={loss:.6g}", refresh=False)
+        def show(fit: Fit) -> None:
+            bar.set_postfix_str(f"loss={fit.history.final_loss:.6g}", refresh=False)
             bar.update()
 
         yield show

@@ -1,112 +1,89 @@
 """What carries over from one training call to the next."""
 
 from collections.abc import Mapping
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.random import RandomState
 
 from bpfast import rules
+from bpfast.codec import records
+from bpfast.codec.records import Field, array, instance, list_of, pair
 from bpfast.data.arrays import Array
-from bpfast.engine import Plan
-from bpfast.records import MATRICES, TEXT, VECTORS, Record, array, instance, list_of, pair
+from bpfast.model.layers import Layers
 
 if TYPE_CHECKING:
-    from bpfast.engine.interface import Kernels, Workspace
+    from bpfast.engine.interface import Workspace
+    from bpfast.training.sweep import Sweep
 
-# One value beside each weight, and one beside each bias.
-Moment = tuple[list[Array], list[Array]]
+# The number of steps made, and for each of the solver's moments, a value for each parameter.
+Progress = tuple[int, list[list[Array]]]
+NO_PROGRESS: Progress = (0, [])
+_FILTER = rules.Rule(
+    "a filter", lambda value: array("u").accepts(value) and value.itemsize == 8 and len(value) > 1
+)
 
 
-def empty_like_layers(layer_sizes: tuple[int, ...], dtype: np.dtype) -> Moment:
-    shapes = list(pairwise(layer_sizes))
-    return [np.empty(s, dtype) for s in shapes], [np.empty(s[1], dtype) for s in shapes]
+class TrainingState(records.Record, kind="TrainingState"):
+    """The random stream, the rows seen and their order, and the solver's state.
 
-
-class TrainingState(Record):
-    """The random stream, the row order, and the solver's step count and moments.
-
-    Between short calls the moments stay in their workspace. Otherwise they are plain arrays.
+    Only a commit changes it, apart from draws from `random`.
     """
 
-    _fields: ClassVar[Mapping[str, rules.Rule]] = {
-        "random": instance(RandomState),
-        "order": rules.NONE | array("i"),
-        "split": rules.NONE | pair(array("i"), array("i")),
-        "dropout_seed": rules.NONE | rules.number(0, 2**31),
-        "solver": rules.NONE | TEXT,
-        "steps": rules.Rule("a count", lambda value: isinstance(value, int) and 0 <= value < 2**62),
-        "moments": list_of(pair(MATRICES, VECTORS)),
+    _stored: ClassVar[Mapping[str, Field]] = {
+        "random": Field(instance(RandomState)),
+        "order": Field(rules.NONE | array("i")),
+        "split": Field(rules.NONE | pair(array("i"), array("i"))),
+        "split_origin": Field(rules.NONE | pair(rules.integer(0), rules.FRACTION), None),
+        "trained_rows": Field(list_of(_FILTER), []),
+        "dropout_seed": Field(rules.NONE | rules.number(0, 2**31)),
+        "solver": Field(rules.NONE | records.TEXT),
+        "steps": Field(rules.Rule("a count", lambda v: type(v) is int and 0 <= v < 2**62)),
+        "moments": Field(list_of(list_of(array("f", (1, 2)))), attribute="progress"),
+        "curvature": Field(rules.NONE | array("f"), None),
     }
-    _caches = ("_workspace", "lease")
-    _workspace: "Workspace | None" = None
-    lease: object = None  # marks the last trainer to use this state
+    _caches = ("sweep",)
+    # What the last call left for the next. Whoever uses it takes it out until its commit.
+    sweep: "Sweep | None" = None
 
     def __init__(self, random: RandomState) -> None:
         self.random = random
         self.order: Array | None = None  # of all rows
         self.split: tuple[Array, Array] | None = None  # training rows in order, validation rows
+        self.split_origin: tuple[int, float] | None = None  # a checksum of X, and the share held
+        self.trained_rows: list[Array] = []  # a row filter, which only the MLP estimators begin
         self.dropout_seed: int | None = None
-        self.forget_solver()
-
-    def forget_solver(self) -> None:
         self.solver: str | None = None
-        self.steps = 0
-        self.moments: list[Moment] = []
-        self._workspace = self.lease = None
+        # Between short calls, the moments stay in their workspace.
+        self.progress: Progress | Workspace = NO_PROGRESS
+        self.curvature: Array | None = None  # that of BFGS
 
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | self._solver_state()
+    def progress_of(self, solver: str | None) -> Progress:
+        """As plain arrays, which must not be written to. Another solver starts afresh."""
+        progress = self.progress if solver == self.solver else NO_PROGRESS
+        return progress if isinstance(progress, tuple) else progress.committed_state()
+
+    def _to_fields(self) -> dict[str, Any]:
+        steps, moments = self.progress_of(self.solver)
+        return super()._to_fields() | {"steps": steps, "moments": moments}
+
+    def _from_fields(self, fields: dict[str, Any]) -> None:
+        steps = fields.pop("steps")
+        super()._from_fields(fields | {"moments": (steps, fields["moments"])})
 
     def _check_whole(self) -> None:
         for order in (self.order, self.split and np.concatenate(self.split)):
             if order is not None and not np.array_equal(np.sort(order), np.arange(len(order))):
                 raise ValueError("The row order is not an order of the rows.")
 
-    def _solver_state(self) -> dict[str, Any]:
-        workspace = self._workspace
-        if workspace is None:
-            return {}
-        sizes = workspace.plan.layer_sizes
-        moments = [empty_like_layers(sizes, workspace.dtype) for _ in range(workspace.moments)]
-        for number, moment in enumerate(moments, 1):
-            workspace.store(*moment, number)
-        return {"steps": workspace.steps, "moments": moments}
 
-    def release(self) -> None:
-        """Give up the workspace, and keep what it held."""
-        self.__dict__.update(self._solver_state(), _workspace=None, lease=None)
+class Trainable(Layers):
+    """Layers with a history of training."""
 
-    def workspace(self, solver: str, plan: Plan, kernels: "Kernels") -> "Workspace":
-        """A workspace that holds this solver's state. Another solver starts afresh."""
-        if solver != self.solver:
-            self.forget_solver()
-        workspace = self._workspace
-        if isinstance(workspace, kernels.Workspace) and workspace.plan == plan:
-            return workspace
-        self.release()
-        workspace = kernels.Workspace(plan)
-        shapes = list(pairwise(plan.layer_sizes))
-        if all([m.shape for m in weights] == shapes for weights, _ in self.moments):
-            workspace.steps = self.steps
-            for number, moment in enumerate(self.moments[: workspace.moments], 1):
-                weights, biases = (
-                    [np.require(a, workspace.dtype, ["C", "A"]) for a in part] for part in moment
-                )
-                workspace.load(weights, biases, number)
-        self.solver, self.moments, self._workspace = solver, [], workspace
-        return workspace
-
-    def order_of(self, rows: int) -> Array:
-        """The order in which the last epoch left these rows."""
-        order = self.order
-        if order is None or len(order) != rows:
-            order = np.arange(rows)
-        self.order = order if order.flags.writeable else order.copy()
-        return self.order
-
-    def draw_dropout_seed(self) -> int:
-        if self.dropout_seed is None:
-            self.dropout_seed = int(self.random.randint(2**31))
-        return self.dropout_seed
+    _stored: ClassVar[Mapping[str, Field]] = {
+        **Layers._stored,
+        "loss_curve": Field(list_of(records.FLOAT)),
+        "state": Field(instance(TrainingState)),
+    }
+    loss_curve: list[float]
+    state: TrainingState

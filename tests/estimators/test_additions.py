@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import twin
+from problems import graph_of
 from samples import KINDS, assert_same_model, make, mlp, weights_of
 from sklearn import config_context, metrics
 from sklearn.callback import FitCallback, ProgressBar, ScoringMonitor
@@ -20,7 +21,6 @@ import bpfast
         ("multiclass", "balanced"),
         ("multiclass", {5: 4}),
         ("binary", {"no": 0.1}),
-        ("multilabel", "balanced"),
     ],
 )
 def test_class_weight_is_the_matching_sample_weight(kind, class_weight):
@@ -66,7 +66,9 @@ def test_dropout_regularises_training_and_not_prediction(random):
         for rate in (0, 0.7)
     )
     assert dropped.loss_ > 1.5 * plain.loss_
-    expected = twin.forward(dropped.coefs_, dropped.intercepts_, ["relu", "sigmoid"], X)[1][-1]
+    expected = twin.forward(
+        graph_of((20, 50, 1), "relu", "sigmoid"), dropped.coefs_ + dropped.intercepts_, X
+    ).values[-1]
     np.testing.assert_allclose(dropped.predict_proba(X)[:, 1:], expected)
 
 

@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 import scipy.sparse
 import twin
+from problems import graph_of
 from samples import assert_same_model
 from sklearn.datasets import load_digits
 
 from bpfast import SparseAutoencoder, StackedAutoencoderClassifier
-from bpfast.training.objective import Objective
+from bpfast.engine import Objective
 
 X, y = load_digits(return_X_y=True)
 X = X / 16
@@ -17,9 +18,8 @@ def test_the_loss_is_the_stated_objective_over_the_whole_set(decoder, output):
     model = SparseAutoencoder(9, decoder=decoder, max_iter=15, random_state=0).fit(X)
     network = model.network_
     objective = Objective(weight_decay=1e-4, sparsity_target=0.01, sparsity_weight=3)
-    expected = twin.backpropagate(
-        network.weights, network.biases, ["sigmoid", output], objective, X, X
-    )[0]
+    graph = graph_of((64, 9, 64), "sigmoid", output, sparse_layer=0)
+    expected = twin.backpropagate(graph, network.weights + network.biases, objective, X, X)[0]
     assert model.loss_ == model.loss_curve_[-1] == pytest.approx(expected, rel=1e-12)
     assert model.n_iter_ == 15
     assert model.components_.shape == (9, 64)

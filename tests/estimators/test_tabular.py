@@ -13,7 +13,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.metrics import log_loss
 
 from bpfast import TabularClassifier, TabularRegressor
-from bpfast.engine import source
+from bpfast.engine.rows import source
 from bpfast.estimators.tabular import ensemble
 from bpfast.model.layers import Layers
 
@@ -204,10 +204,13 @@ def test_thirty_rows_with_text_labels_and_tiny_classes():
 def test_a_class_of_one_row_is_never_held_out(monkeypatch):
     X, y = make()
     y[7], trained_on = 99, []
+    job_for = ensemble.job_for
     monkeypatch.setattr(
-        ensemble, "train_member", lambda _, lesson, __: trained_on.append(lesson.examples.rows)
+        ensemble,
+        "job_for",
+        lambda member: trained_on.append(member.examples.rows) or job_for(member),
     )
-    TabularClassifier(n_members=10).fit(X, y)
+    TabularClassifier(n_members=10, effort=0.01).fit(X, y)
     times = np.bincount(np.concatenate(trained_on))
     assert times[7] == 10
     assert (np.delete(times, 7) == 9).all()

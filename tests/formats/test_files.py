@@ -48,7 +48,7 @@ def test_a_saved_model_is_whole_and_resumes_to_the_same_bits(kind, path):
     loaded = reloaded(model, path)
     assert os.listdir(path.parent) == ["model"]
     assert repr(loaded) == repr(model)
-    assert loaded.__getstate__().keys() == model.__getstate__().keys()
+    assert loaded.__getstate__()["fields"].keys() == model.__getstate__()["fields"].keys()
     np.testing.assert_array_equal(zoo.outputs(loaded), zoo.outputs(model), strict=True)
     assert_same_model(zoo.train_on(loaded), zoo.train_on(model))
 
@@ -99,7 +99,7 @@ def test_an_unfitted_model_keeps_its_parameters_and_random_state(generator, path
 def test_a_pickle_carries_the_format_version():
     data = pickle.dumps(zoo.trained_network(), protocol=0)
     assert_same_model(pickle.loads(data), zoo.trained_network())
-    state = zoo.trained_network().__getstate__() | {"format_version": 2}
+    state = zoo.trained_network().__getstate__() | {"format_version": 3}
     with pytest.raises(ValueError, match="newer bpfast"):
         bpfast.Network((1, 1)).__setstate__(state)
 
@@ -175,7 +175,7 @@ def misplace_the_random_state(members):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda m: m["manifest.json"].update(format_version=2), "newer bpfast"),
+        (lambda m: m["manifest.json"].update(format_version=3), "newer bpfast"),
         (lambda m: m["manifest.json"].update(format="other"), "not a bpfast model"),
         (lambda m: m.pop("manifest.json"), "not a bpfast model"),
         (lambda m: m.update({"manifest.json": b"[" * 100_000}), "corrupt"),

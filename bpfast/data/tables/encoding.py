@@ -11,11 +11,12 @@ from typing import ClassVar
 
 import numpy as np
 
-from bpfast import records, rules
+from bpfast import rules
+from bpfast.codec import records
 from bpfast.data.arrays import Array
 from bpfast.data.tables.columns import Column
 from bpfast.data.tables.scales import RAMP_HEIGHT, Scale
-from bpfast.engine import source as sources
+from bpfast.engine.rows import source as sources
 
 _BINS = 32
 # The most inputs that all ramps may take, and that all levels may.
@@ -30,14 +31,16 @@ _PARTS = {"number": 1, "time": 4, "category": 0}
 
 
 @dataclass
-class Field(records.Record):
+class Field(records.Record, kind="Field"):
     """How one column is encoded."""
 
-    _fields: ClassVar[Mapping[str, rules.Rule]] = {
-        "kind": rules.one_of(*_PARTS),
-        **dict.fromkeys(("gap_words", "levels"), records.list_of(records.TEXT)),
-        "scales": records.list_of(records.instance(Scale)),
-    }
+    _stored: ClassVar[Mapping[str, records.Field]] = records.required(
+        {
+            "kind": rules.one_of(*_PARTS),
+            **dict.fromkeys(("gap_words", "levels"), records.list_of(records.TEXT)),
+            "scales": records.list_of(records.instance(Scale)),
+        }
+    )
     kind: str
     gap_words: list[str]
     scales: list[Scale]
@@ -81,12 +84,12 @@ def _common_levels(column: Column, rows: Array) -> dict[str, int]:
 
 
 @dataclass
-class Encoding(records.Record):
+class Encoding(records.Record, kind="Encoding"):
     """How a whole table is encoded."""
 
-    _fields: ClassVar[Mapping[str, rules.Rule]] = {
-        "fields": records.list_of(records.instance(Field))
-    }
+    _stored: ClassVar[Mapping[str, records.Field]] = records.required(
+        {"fields": records.list_of(records.instance(Field))}
+    )
     fields: list[Field]
 
     @classmethod

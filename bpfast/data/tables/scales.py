@@ -12,7 +12,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from bpfast import records, rules
+from bpfast import rules
+from bpfast.codec import records
 from bpfast.data.arrays import Array
 
 RAMP_HEIGHT = 0.1
@@ -34,14 +35,16 @@ def _nothing() -> Array:
 
 
 @dataclass
-class Scale(records.Record):
+class Scale(records.Record, kind="Scale"):
     """`edges` and `specials` are in scaled units, and `fills` are the ramps' mean shares."""
 
-    _fields: ClassVar[Mapping[str, rules.Rule]] = {
-        **dict.fromkeys(("middle", "spread"), rules.number(-math.inf, ends="()")),
-        "flags_gaps": rules.BOOLEAN,
-        **dict.fromkeys(("edges", "fills", "specials"), records.array("f")),
-    }
+    _stored: ClassVar[Mapping[str, records.Field]] = records.required(
+        {
+            **dict.fromkeys(("middle", "spread"), rules.number(-math.inf, ends="()")),
+            "flags_gaps": rules.BOOLEAN,
+            **dict.fromkeys(("edges", "fills", "specials"), records.array("f")),
+        }
+    )
     middle: float  # of the halved numbers, between which no difference overflows
     spread: float  # 0 for a constant
     flags_gaps: bool

@@ -1,8 +1,7 @@
 """What TabularClassifier and TabularRegressor share."""
 
-import copy
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from time import perf_counter
 from typing import Any, ClassVar, NamedTuple, Self
@@ -13,18 +12,22 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from bpfast import records, rules
+from bpfast import rules
+from bpfast.codec import records
+from bpfast.codec.records import Field
 from bpfast.data.arrays import DTYPES, FLOAT32, Array, as_sample_weight, mean_weight
 from bpfast.data.tables.columns import Column, Table
 from bpfast.data.tables.encoding import Encoding
-from bpfast.engine.source import Source
-from bpfast.estimators.base import Estimator, check_lengths, check_validation_arguments
-from bpfast.estimators.stages import staged
-from bpfast.estimators.tabular.members import ROUNDS, START, Lesson, train_member
-from bpfast.model.initialization import draw_layers
-from bpfast.model.layers import Layers
+from bpfast.engine import Objective
+from bpfast.engine.rows.source import Source
+from bpfast.estimators.base import Estimator, check_lengths, check_validation_arguments, fitted
+from bpfast.estimators.observers import observing
+from bpfast.estimators.tabular.members import ROUNDS, START, Member, job_for
+from bpfast.model.initialization import drawn
 from bpfast.network import Network
-from bpfast.training.objective import Examples, Objective
+from bpfast.training.examples import Examples
+from bpfast.training.loop import Fit
+from bpfast.training.transaction import Transaction
 
 # Each member is validated on one of this many folds, of at most so many rows.
 FOLDS, _MOST_VALIDATION = 10, 20_000
@@ -55,9 +58,9 @@ class Ensemble(Estimator):
         ),
         "verbose": rules.VERBOSE,
     }
-    _fitted: ClassVar[Mapping[str, rules.Rule]] = {
-        "networks_": records.list_of(records.instance(Network)),
-        "encoding_": records.instance(Encoding),
+    _fitted: ClassVar[Mapping[str, Field]] = {
+        "networks_": fitted(records.list_of(records.instance(Network))),
+        "encoding_": fitted(records.instance(Encoding)),
     }
     _essential: ClassVar[tuple[str, ...]] = (*_fitted, "n_features_in_")
     _output: ClassVar[tuple[str, str]]  # the activation and the loss
@@ -66,6 +69,7 @@ class Ensemble(Estimator):
     effort: float
     max_time: float | None
     categorical_features: Any
+    verbose: bool
     n_threads: int | None
     random_state: Any
     networks_: list[Network]
@@ -89,8 +93,11 @@ class Ensemble(Estimator):
     def _standardized(self, part: Part, learn: bool) -> Part:
         return part
 
-    def _targets(self, training: Part, validated: bool) -> Source:
+    def _targets(self, training: Part) -> Source:
         raise NotImplementedError
+
+    def _smoothing(self, training: Part, validated: bool) -> float:
+        return 0.0
 
     def _score(self, outputs: Array, truth: Array, weights: Array) -> float:
         """Of a member's outputs before their activation. Higher is better."""
@@ -101,7 +108,7 @@ class Ensemble(Estimator):
         return random.permutation(len(training.rows)) % FOLDS
 
     def _calibrate(self, outputs: Array, truth: Array, weights: Array) -> None:
-        """Adjust the members, given their outputs for their validation rows."""
+        """Replace the members by adjusted ones, given their outputs for their validation rows."""
 
     def fit(
         self,
@@ -133,18 +140,22 @@ class Ensemble(Estimator):
         self._transact(Ensemble._fit, (X, y, sample_weight), (X_val, y_val, sample_weight_val))
         return self
 
-    def _fit(self, data: tuple[Any, Any, Any], validation: tuple[Any, Any, Any]) -> None:
+    def _fit(
+        self, transaction: Transaction, data: tuple[Any, Any, Any], validation: tuple[Any, Any, Any]
+    ) -> None:
         self._check_parameters()
         end = perf_counter() + (self.max_time or math.inf)
         training, own = self._standardized(self._part(*data, "y"), learn=True), None
         if validation[0] is not None:
             own = self._standardized(self._part(*validation, "y_val"), learn=False)
         random = check_random_state(self.random_state)
+        transaction.protect_stream(random)
         folds = None
         if own is None and len(training.rows) >= _FEW_ROWS:
             folds = self._folds(training, random)
             folds = folds if np.isin(range(FOLDS), folds).all() else None
-        targets = self._targets(training, own is not None or folds is not None)
+        targets = self._targets(training)
+        smoothing = self._smoothing(training, own is not None or folds is not None)
         sizes = (
             training.inputs.shape[1],
             *rules.as_sizes(self.hidden_layer_sizes),
@@ -152,13 +163,10 @@ class Ensemble(Estimator):
         )
         self.networks_ = []
         held_out: list[tuple[Array, Array, Array]] = []
-
-        def independent() -> dict[str, Any]:
-            return {"networks_": copy.deepcopy(self.networks_)}
-
-        with staged(self, self.n_members * ROUNDS, data, lambda: independent) as stages:
+        iterations = self.n_members * ROUNDS
+        with observing(transaction.visible, iterations, data, self.verbose) as observers:
             for number in range(self.n_members):
-                if number and (stages.stopped or perf_counter() > end):
+                if number and (observers.stopped or perf_counter() > end):
                     break
                 rows, held = training.rows, own
                 if folds is not None:
@@ -170,28 +178,39 @@ class Ensemble(Estimator):
                     )
                 network = self._new_member(sizes, random)
                 examples = Examples(training.inputs, targets, training.weights, rows)
-                objective = Objective(self._output[1], mean_weight=training.weights[rows].mean())
-                outputs = None if held is None else partial(_outcome, network, held)
-                share = (end - perf_counter()) / (self.n_members - number)
-                lesson = Lesson(
-                    examples, objective, self._scorer(outputs), self.effort, perf_counter() + share
+                objective = Objective(
+                    self._output[1],
+                    mean_weight=training.weights[rows].mean(),
+                    label_smoothing=smoothing,
                 )
-                self.networks_.append(network)
-                train_member(network, lesson, stages)
-                if outputs is not None:
-                    held_out.append(outputs())
+                score = None if held is None else partial(self._score_on, held)
+                deadline = perf_counter() + (end - perf_counter()) / (self.n_members - number)
+                job, watcher = job_for(
+                    Member(network, examples, objective, score, self.effort, deadline)
+                )
+                # A new list, since other threads may be predicting with the last one.
+                self.networks_ = [*self.networks_, network]
+                Fit(job, transaction, [watcher, *observers.watchers]).run()
+                if held is not None:
+                    held_out.append(_outcome(network, held))
             if held_out:
                 self._calibrate(*map(np.concatenate, zip(*held_out, strict=True)))
+            transaction.commit([])
 
-    def _scorer(self, outputs: Callable[[], tuple[Array, Array, Array]] | None) -> Any:
-        return None if outputs is None else lambda: self._score(*outputs())
+    def _score_on(self, part: Part, network: Network) -> float:
+        return self._score(*_outcome(network, part))
 
     def _new_member(self, sizes: tuple[int, ...], random: RandomState) -> Network:
-        own_random = RandomState(random.randint(2**31))
-        arrays = draw_layers(sizes, START, own_random, self._training_dtype())
-        layers = Layers(*arrays, "relu", self._output[0], self.precision, self.n_threads)
-        layers.dtype = layers.weights[0].dtype
-        return Network.around(layers, self._output[1], own_random)
+        return Network(
+            sizes,
+            activation="relu",
+            output_activation=self._output[0],
+            loss=self._output[1],
+            init=drawn(START, self._training_dtype()),
+            precision=self.precision,
+            n_threads=self.n_threads,
+            random_state=random.randint(2**31),
+        )
 
     def _part(self, X: Any, y: Any, sample_weight: Any, name: str) -> Part:
         table = Table(X)

@@ -1,5 +1,6 @@
 """TabularClassifier and TabularRegressor."""
 
+import copy
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
@@ -11,11 +12,14 @@ from scipy.special import log_softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, check_consistent_length
 
-from bpfast import records, rules
+from bpfast import rules
+from bpfast.codec import records
+from bpfast.codec.records import Field
 from bpfast.data.arrays import FLOAT64, Array, as_table, finite_source
 from bpfast.data.labels import CLASS_WEIGHT, Labels, as_y, single_labels
-from bpfast.engine import source as sources
+from bpfast.engine.rows import source as sources
 from bpfast.estimators import docstrings
+from bpfast.estimators.base import fitted
 from bpfast.estimators.tabular.ensemble import FOLDS, Ensemble, Part
 
 _SMOOTHING = 0.2
@@ -24,7 +28,7 @@ _SHARPNESS = (0.2, 5.0)
 
 
 @docstrings.fill
-class TabularClassifier(ClassifierMixin, Ensemble):
+class TabularClassifier(ClassifierMixin, Ensemble, kind="TabularClassifier", public=True):
     """A classifier for raw tables that needs no scaling, encoding or tuning.
 
     Parameters
@@ -45,11 +49,11 @@ class TabularClassifier(ClassifierMixin, Ensemble):
     """
 
     _rules: ClassVar[Mapping[str, rules.Rule]] = {**Ensemble._rules, "class_weight": CLASS_WEIGHT}
-    _fitted: ClassVar[Mapping[str, rules.Rule]] = {
+    _fitted: ClassVar[Mapping[str, Field]] = {
         **Ensemble._fitted,
-        "classes_": records.LABELS,
-        "_class_weights": records.array("f"),
+        "classes_": fitted(records.LABELS),
     }
+    _caches = ("_class_weights",)
     _essential = (*Ensemble._essential, "classes_")
     _output = ("softmax", "cross_entropy")
     class_weight: Any
@@ -72,6 +76,7 @@ class TabularClassifier(ClassifierMixin, Ensemble):
 
     def predict_proba(self, X: Any) -> Array:
         """The probability of each of `classes_`, of shape (n_samples, n_classes)."""
+        self = self._pinned()
         means = self._mean_outputs(X)
         return means / means.sum(axis=1, keepdims=True)
 
@@ -81,6 +86,7 @@ class TabularClassifier(ClassifierMixin, Ensemble):
 
     def predict(self, X: Any) -> Array:
         """The likeliest class of each row."""
+        self = self._pinned()
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
 
@@ -97,14 +103,15 @@ class TabularClassifier(ClassifierMixin, Ensemble):
             self._class_weights = labels.class_weights(self.class_weight, self.classes_, weights)
         return codes, weights * self._class_weights[codes]
 
-    def _targets(self, training: Part, validated: bool) -> sources.Source:
+    def _targets(self, training: Part) -> sources.Source:
+        return sources.labels(training.truth, len(self.classes_))
+
+    def _smoothing(self, training: Part, validated: bool) -> float:
         # With no rows to calibrate on, the smoothing stays in the probabilities. It then stands
         # for a prior of one row in each class.
         count = len(self.classes_)
         prior = count / (count + training.weights.sum())
-        return sources.labels(
-            training.truth, count, _SMOOTHING if validated else min(_SMOOTHING, prior)
-        )
+        return _SMOOTHING if validated else min(_SMOOTHING, prior)
 
     def _folds(self, training: Part, random: RandomState) -> Array:
         # Stratified. A class too small to give each fold a row is never held out.
@@ -127,6 +134,7 @@ class TabularClassifier(ClassifierMixin, Ensemble):
             )
 
         best = minimize_scalar(surprise, bounds=np.log(_SHARPNESS), options={"xatol": 0.01})
+        self.networks_ = copy.deepcopy(self.networks_)
         for network in self.networks_:
             network.weights[-1] *= math.exp(best.x)
             network.biases[-1] *= math.exp(best.x)
@@ -140,7 +148,7 @@ def _log_likelihood(logits: Array, codes: Array, weights: Array, smoothing: floa
 
 
 @docstrings.fill
-class TabularRegressor(RegressorMixin, Ensemble):
+class TabularRegressor(RegressorMixin, Ensemble, kind="TabularRegressor", public=True):
     """A regressor for raw tables that needs no scaling, encoding or tuning.
 
     Parameters
@@ -158,12 +166,13 @@ class TabularRegressor(RegressorMixin, Ensemble):
     array([200000.])
     """
 
-    _fitted: ClassVar[Mapping[str, rules.Rule]] = {
+    _fitted: ClassVar[Mapping[str, Field]] = {
         **Ensemble._fitted,
-        **dict.fromkeys(("_target_mean", "_target_spread"), records.array("f")),
-        "_flat": rules.BOOLEAN,
+        "target_mean": fitted(records.array("f"), "_target_mean"),
+        "target_spread": fitted(records.array("f"), "_target_spread"),
+        "flat_targets": fitted(rules.BOOLEAN, "_flat"),
     }
-    _essential = (*_fitted, "n_features_in_")
+    _essential = (*Ensemble._essential, "_target_mean", "_target_spread", "_flat")
     _output = ("identity", "squared_error")
 
     def __init__(
@@ -188,6 +197,7 @@ class TabularRegressor(RegressorMixin, Ensemble):
 
     def predict(self, X: Any) -> Array:
         """The targets, in the shape that y had."""
+        self = self._pinned()
         targets = self._mean_outputs(X) * self._target_spread + self._target_mean
         return targets.ravel() if self._flat else targets
 
@@ -216,7 +226,7 @@ class TabularRegressor(RegressorMixin, Ensemble):
         truth[part.rows] = part.truth[part.rows] / spread - self._target_mean / spread
         return part._replace(truth=truth)
 
-    def _targets(self, training: Part, validated: bool) -> sources.Source:
+    def _targets(self, training: Part) -> sources.Source:
         return sources.dense(training.truth)
 
     def _score(self, outputs: Array, truth: Array, weights: Array) -> float:

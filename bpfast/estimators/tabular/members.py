@@ -9,30 +9,32 @@ import numpy as np
 from numpy.random import RandomState
 
 from bpfast.data.arrays import Array
-from bpfast.estimators.stages import Stages
+from bpfast.engine import Objective, Update
 from bpfast.model.initialization import uniform
 from bpfast.network import Network
-from bpfast.training.objective import Examples, Objective
+from bpfast.training.examples import Examples
+from bpfast.training.job import FitJob
+from bpfast.training.loop import Fit, Watcher
 from bpfast.training.solver import Solver
-from bpfast.training.stopping import Checkpoint, warm_cosine
 from bpfast.training.trainer import Trainer
 
 START = uniform(lambda fan_in, _: 1 / math.sqrt(fan_in))
 # A member trains in this many rounds, and is scored after each.
 ROUNDS = 40
-_ADAM = Solver("adam", 0.01, momentum=0.9, beta_2=0.95, decoupled_decay=0.2)
+_ADAM = Update(0.01, momentum=0.9, beta_2=0.95, decoupled_decay=0.2)
 _BATCH = 256
 _WARM_UP = 0.05
 # The usual number of steps, kept between the two numbers of epochs.
 _STEPS, _LEAST_EPOCHS, _MOST_EPOCHS = 2000, 12, 300
 
 
-class Lesson(NamedTuple):
-    """What one member learns from."""
+class Member(NamedTuple):
+    """One member, and what it learns from."""
 
+    network: Network
     examples: Examples  # with the training rows
     objective: Objective
-    score: Callable[[], float] | None  # of the network on the validation rows
+    score: Callable[[Network], float] | None  # on the validation rows
     effort: float
     deadline: float
 
@@ -47,43 +49,34 @@ def _rounds(rows: Array, size: int, random: RandomState) -> Iterator[Array]:
         waiting = waiting[size:]
 
 
-def train_member(network: Network, lesson: Lesson, stages: Stages) -> None:
-    """Train in place, and end on the weights that scored best."""
-    rows, state = lesson.examples.rows, network.state
+def job_for(member: Member) -> tuple[FitJob, Watcher]:
+    """A member's training, and the watcher that fits its schedule to the time."""
+    network, rows = member.network, member.examples.rows
     assert rows is not None
     batch = min(_BATCH, len(rows))
     epoch = len(rows) / batch
-    steps = lesson.effort * min(max(_STEPS, _LEAST_EPOCHS * epoch), _MOST_EPOCHS * epoch)
+    steps = member.effort * min(max(_STEPS, _LEAST_EPOCHS * epoch), _MOST_EPOCHS * epoch)
     steps = math.ceil(steps / ROUNDS)
-    rounds = _rounds(rows, steps * batch, state.random)
-    order, factors = np.zeros(steps * batch, np.intp), np.zeros(steps * ROUNDS)
-    solver = _ADAM._replace(batch_size=batch, rate_factors=factors)
-    examples = lesson.examples._replace(rows=order)
-    trainer = Trainer(
-        network, network.weights[0].dtype, examples, lesson.objective, solver, state, ROUNDS
+    update = _ADAM._replace(warmup_steps=_WARM_UP * steps * ROUNDS, cosine_steps=steps * ROUNDS)
+    job = FitJob(
+        network,
+        network.weights[0].dtype,
+        member.examples._replace(rows=np.resize(rows, steps * batch)),
+        member.objective,
+        Solver("adam", update, batch),
+        ROUNDS,
+        Trainer,
+        member.deadline,
+        member.score,
+        orders=_rounds(rows, steps * batch, network.state.random),
+        keeps="nothing",
     )
-    trainer.deadline, start = lesson.deadline, perf_counter()
-    checkpoint = None if lesson.score is None else Checkpoint(trainer, lesson.score)
+    start = perf_counter()
 
-    def plan_round() -> None:
-        # Short of time, the rate follows the clock, so that it still ends near zero.
-        done = len(network.loss_curve)
-        progress = done / ROUNDS
-        if done:
-            progress = max(progress, (perf_counter() - start) / max(lesson.deadline - start, 1e-9))
-        if done < ROUNDS:
-            order[:] = next(rounds)
-            within = (np.arange(steps) + 0.5) / (steps * ROUNDS)
-            factors[done * steps : (done + 1) * steps] = warm_cosine(progress + within, _WARM_UP)
+    def follow_the_clock(fit: Fit) -> None:
+        # Short of time, the rate skips ahead, so that it still ends near zero.
+        spent = (perf_counter() - start) / max(member.deadline - start, 1e-9)
+        ahead = max(0, spent * ROUNDS - fit.history.epochs) * steps
+        fit.trainer.set_update(update._replace(first_step=-ahead))
 
-    def end_round(loss: float) -> None:
-        network.loss_curve.append(loss)
-        if checkpoint is not None:
-            checkpoint.take()
-        plan_round()
-
-    plan_round()
-    stages.fit(trainer, ROUNDS, [end_round])
-    if checkpoint is not None:
-        checkpoint.restore()
-    state.forget_solver()
+    return job, follow_the_clock

@@ -1,0 +1,127 @@
+"""Steps that neither a signal handler nor another thread can come between.
+
+Both only run between Python's bytecodes, or where the GIL is let go. Nothing here does either.
+"""
+
+cimport cython
+cimport numpy as cnp
+from libc.string cimport memmove
+
+import os
+
+cnp.import_array()
+
+# The identity of each claimed object, with that of its claim.
+cdef dict claims = {}
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=claims.clear)
+
+
+@cython.final
+@cython.no_gc_clear
+@cython.auto_pickle(False)
+cdef class Claim:
+    """The sole right to train `model`. It ends with its `with` block, its last reference, or a fork.
+
+    It leaves no lock in the model.
+    """
+
+    cdef object model, key
+
+    def __cinit__(self, model):
+        key = id(model)
+        if key in claims:
+            raise RuntimeError(
+                "This model is already being trained. Let that call finish, or train a copy."
+            )
+        self.model, self.key, claims[key] = model, key, <size_t><void*>self
+
+    cdef int end(self) except -1:
+        if claims.get(self.key) == <size_t><void*>self:
+            del claims[self.key]
+        return 0
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, kind, error, trace):
+        self.end()
+
+    def __dealloc__(self):
+        self.end()
+
+
+def atomically(list calls not None):
+    """Make each call, a tuple of a compiled function and its arguments."""
+    cdef tuple call
+    for call in calls:
+        call[0](*call[1:])
+
+
+def copy_arrays(list sources not None, list targets not None):
+    """Overwrite each target with its source. Both are C-contiguous, of one shape and dtype."""
+    cdef cnp.ndarray source, target
+    for source, target in zip(sources, targets, strict=True):
+        if not (source is not None and target is not None and cnp.PyArray_ISFLOAT(source)
+                and cnp.PyArray_ISCARRAY_RO(source) and cnp.PyArray_ISCARRAY(target)
+                and cnp.PyArray_SAMESHAPE(source, target)
+                and cnp.PyArray_TYPE(source) == cnp.PyArray_TYPE(target)):
+            raise ValueError("An array of weights changed its shape or dtype during training.")
+    for source, target in zip(sources, targets):
+        memmove(cnp.PyArray_DATA(target), cnp.PyArray_DATA(source), cnp.PyArray_NBYTES(source))
+
+
+def carry_over(owner, dict before not None, dict after not None):
+    """Change the attributes of `owner` in the ways in which `after` differs from `before`.
+
+    It gets a new `__dict__`, so a thread that holds the old one sees none of the changes.
+    """
+    cdef dict attributes = owner.__dict__.copy()
+    cdef Py_ssize_t kept = 0
+    for name, value in after.items():
+        earlier = before.get(name, before)
+        kept += earlier is not before
+        if earlier is not value:
+            attributes[name] = value
+    if kept < len(before):
+        for name in before.keys() - after.keys():
+            attributes.pop(name, None)
+    owner.__dict__ = attributes
+
+
+cdef object copy_of(array):
+    # NumPy's own copy would let go of the GIL.
+    copy = cnp.PyArray_EMPTY(cnp.PyArray_NDIM(array), cnp.PyArray_DIMS(array),
+                             cnp.PyArray_TYPE(array), 0)
+    memmove(cnp.PyArray_DATA(copy), cnp.PyArray_DATA(array), cnp.PyArray_NBYTES(array))
+    return copy
+
+
+cdef object snapshot_of(value, type base, tuple left_out, bint listed):
+    if type(value) is float:
+        return value
+    if type(value) is list:
+        return [snapshot_of(item, base, left_out, True) for item in <list>value]
+    if cnp.PyArray_Check(value):
+        is_written = listed and cnp.PyArray_ISNUMBER(value) and cnp.PyArray_ISCARRAY(value)
+        return copy_of(value) if is_written else value
+    if hasattr(type(value), "committed_state"):
+        return value.committed_state()
+    if not issubclass(type(value), base):
+        return value
+    copy, skipped = object.__new__(type(value)), left_out + type(value)._caches
+    for name, item in (<dict>value.__dict__).copy().items():
+        if name in type(value)._attributes and name not in skipped:
+            copy.__dict__[name] = snapshot_of(item, base, left_out, False)
+        elif name not in skipped:
+            copy.__dict__[name] = item
+    return copy
+
+
+def snapshot(record, type base not None, tuple left_out not None=()):
+    """A copy of a record that no later commit changes, without caches or what is `left_out`.
+
+    A commit writes only to instances of `base`, to their stored lists, to the arrays in those, and
+    to a workspace, which gives way to its committed state. All else is shared.
+    """
+    return snapshot_of(record, base, left_out, False)

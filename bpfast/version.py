@@ -1,0 +1,3 @@
+"""The version of bpfast."""
+
+VERSION = "0.1.0"
