@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from bpfast.formats.files import load as load
     from bpfast.formats.files import save as save
     from bpfast.formats.onnx_graph import to_onnx as to_onnx
+    from bpfast.formats.pytorch import from_torch as from_torch
+    from bpfast.formats.pytorch import to_torch as to_torch
     from bpfast.formats.scikit_learn import from_sklearn as from_sklearn
     from bpfast.formats.scikit_learn import to_sklearn as to_sklearn
     from bpfast.gradient_check import check_gradient as check_gradient
@@ -41,11 +43,13 @@ _HOMES = {
     "TabularRegressor": "estimators.tabular.estimators",
     "check_gradient": "gradient_check",
     "from_sklearn": "formats.scikit_learn",
+    "from_torch": "formats.pytorch",
     "load": "formats.files",
     "save": "formats.files",
     "show_config": "config",
     "to_onnx": "formats.onnx_graph",
     "to_sklearn": "formats.scikit_learn",
+    "to_torch": "formats.pytorch",
 }
 _MODULES = ("distributed", "plot")
 __all__ = list(_HOMES)

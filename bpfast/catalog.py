@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 class Activation(NamedTuple):
     kernel: str
     onnx: Callable[[Any, str], str]  # adds f(s) to a graph of `formats.onnx_graph`
+    torch: str  # its module in `torch.nn`, or in `formats.torch_modules`
     hidden: bool = True
     output: bool = False
     scikit_learn: str | None = None  # its name there, as a hidden layer's
@@ -33,21 +34,21 @@ def _silu(graph: Any, s: str) -> str:
     return graph.node("Mul", s, _sigmoid(graph, s))
 
 
-_SIGMOID = Activation("sigmoid", _sigmoid, output=True, scikit_learn="logistic")
+_SIGMOID = Activation("sigmoid", _sigmoid, "Sigmoid", output=True, scikit_learn="logistic")
 ACTIVATIONS = {
-    "identity": Activation("identity", _operator("Identity"), output=True, scikit_learn="identity"),
+    "identity": Activation("identity", _operator("Identity"), "Identity", True, True, "identity"),
     "sigmoid": _SIGMOID,
     "logistic": _SIGMOID,
-    "tanh": Activation("tanh", _operator("Tanh"), output=True, scikit_learn="tanh"),
-    "relu": Activation("relu", _operator("Relu"), scikit_learn="relu"),
-    "leaky_relu": Activation("leaky_relu", _operator("LeakyRelu")),
-    "elu": Activation("elu", _operator("Elu")),
-    "selu": Activation("selu", _operator("Selu")),
-    "softplus": Activation("softplus", _operator("Softplus")),
-    "gelu": Activation("gelu", _gelu),
-    "silu": Activation("silu", _silu),
-    "softmax": Activation("softmax", _operator("Softmax"), hidden=False, output=True),
-    "exp": Activation("exp", _operator("Exp"), hidden=False, output=True),
+    "tanh": Activation("tanh", _operator("Tanh"), "Tanh", output=True, scikit_learn="tanh"),
+    "relu": Activation("relu", _operator("Relu"), "ReLU", scikit_learn="relu"),
+    "leaky_relu": Activation("leaky_relu", _operator("LeakyRelu"), "LeakyReLU"),
+    "elu": Activation("elu", _operator("Elu"), "ELU"),
+    "selu": Activation("selu", _operator("Selu"), "SELU"),
+    "softplus": Activation("softplus", _operator("Softplus"), "Softplus"),
+    "gelu": Activation("gelu", _gelu, "GELU"),
+    "silu": Activation("silu", _silu, "SiLU"),
+    "softmax": Activation("softmax", _operator("Softmax"), "Softmax", hidden=False, output=True),
+    "exp": Activation("exp", _operator("Exp"), "Exp", hidden=False, output=True),
 }
 HIDDEN_ACTIVATIONS = tuple(name for name, row in ACTIVATIONS.items() if row.hidden)
 OUTPUT_ACTIVATIONS = tuple(name for name, row in ACTIVATIONS.items() if row.output)
@@ -79,12 +80,14 @@ class Method(NamedTuple):
     rate: float = 1.0  # where none is given
     whole_set: bool = False  # whether every step takes all rows
     betas: bool = False  # whether it keeps running means as Adam does
+    decoupled: bool = False  # whether `weight_decay` shrinks the weights apart from the gradient
     scikit_learn: bool = False
 
 
 SOLVERS = {
     "sgd": Method("sgd", 0.1, scikit_learn=True),
     "adam": Method("adam", 0.001, betas=True, scikit_learn=True),
+    "adamw": Method("adamw", 0.001, betas=True, decoupled=True),
     "rprop": Method("rprop", 0.01, whole_set=True),
     "lbfgs": Method(None, whole_set=True, scikit_learn=True),
     "bfgs": Method(None, whole_set=True),

@@ -13,7 +13,7 @@ from bpfast.network import RULES, Network
 from bpfast.training.examples import Examples
 from bpfast.training.job import DivergenceError, FitJob
 from bpfast.training.loop import Fit
-from bpfast.training.solver import solver_for
+from bpfast.training.solver import BETAS, Options
 from bpfast.training.trainer import Trainer
 from bpfast.training.transaction import Transaction
 
@@ -24,6 +24,7 @@ _RULES = RULES | {
     "network": rules.Rule("a Network", lambda value: isinstance(value, Network)),
     "solver": rules.one_of(*(name for name, row in catalog.SOLVERS.items() if not row.whole_set)),
     "batch_size": rules.COUNT,
+    "steps": rules.NONE | rules.COUNT,
 }
 
 
@@ -40,9 +41,16 @@ class Handle:
         For an estimator, pass its `network_`.
     batch_size : int, default=1
         The most rows in a training step, and the number that a prediction takes at a time.
-    solver : {"sgd", "adam"}, default="sgd"
-    learning_rate, momentum, weight_decay
+    solver : {"sgd", "adam", "adamw"}, default="sgd"
+    learning_rate, momentum, weight_decay, betas, clip_norm, dropout, label_smoothing
         As for `Network.train`.
+    average : float, optional
+        As for `Network.train`. Closing writes the mean back. Compiled calls predict with the
+        weights that they train.
+    schedule, warmup
+        As for `Network.train`, over `steps`.
+    steps : int, optional
+        The number of training steps that a schedule spans.
 
     Examples
     --------
@@ -61,24 +69,37 @@ class Handle:
         learning_rate: float | None = None,
         momentum: float = 0.0,
         weight_decay: float = 0.0,
+        betas: tuple[float, float] = BETAS,
+        schedule: str = "constant",
+        warmup: float = 0.0,
+        steps: int | None = None,
+        clip_norm: float | None = None,
+        average: float | None = None,
+        dropout: float = 0.0,
+        label_smoothing: float = 0.0,
     ) -> None:
         rules.check("Handle", _RULES, locals())
-        settings = solver_for(solver, learning_rate, batch_size, False, momentum)
-        objective = network.objective()._replace(weight_decay=weight_decay)
+        if steps is None and (warmup or schedule != "constant"):
+            raise rules.ParameterError("A Handle's schedule and warmup need its number of steps.")
+        objective, settings = Options(
+            *(solver, learning_rate, batch_size, False, momentum, betas, weight_decay),
+            *(schedule, warmup, clip_norm, average, dropout, label_smoothing),
+        ).apply(network.objective())
         dtype, sizes = FLOAT64 if network.dtype is None else network.dtype, network.layer_sizes
         blank = (
             sources.dense(np.broadcast_to(0.0, (batch_size, n))) for n in (sizes[0], sizes[-1])
         )
         examples = Examples(next(blank), next(blank))
-        fit = Fit(FitJob(network, dtype, examples, objective, settings, 1, Trainer), Transaction())
+        job = FitJob(network, dtype, examples, objective, settings, steps or 1, Trainer)
+        fit = Fit(job, Transaction())
         claim = Claim(network.state)
         try:
             trainer = fit.prepare()
             assert isinstance(trainer, Trainer)
-            steps, sweep = trainer.sweep.workspace.steps, trainer.sweep
+            done, sweep = trainer.sweep.workspace.steps, trainer.sweep
             self._caller = sweep.kernels.Caller(sweep.workspace)
             # A handle that is dropped unclosed must not keep the network from training.
-            self._close = weakref.finalize(self, _close, claim, self._caller, fit, trainer, steps)
+            self._close = weakref.finalize(self, _close, claim, self._caller, fit, trainer, done)
         finally:
             del claim
 
@@ -101,7 +122,10 @@ def _close(claim: Claim, caller: "Caller", fit: Fit, trainer: Trainer, steps: in
     with claim:
         caller.close()
         trainer.close()
-        if trainer.sweep.workspace.steps != steps:
-            if caller.overflowed or not trainer.is_finite():
-                raise DivergenceError
+        trained = trainer.sweep.workspace.steps != steps
+        if trained and not caller.overflowed and trainer.is_finite():
             fit.commit(final=True)
+            return
+        fit.transaction.roll_back()
+        if trained:
+            raise DivergenceError

@@ -1,7 +1,7 @@
 """Backpropagation as the textbook states it."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from operator import attrgetter, is_
 from typing import Any, ClassVar
@@ -25,20 +25,21 @@ from bpfast.data.arrays import (
     mean_weight,
     training_dtype,
 )
-from bpfast.data.targets import check_targets
+from bpfast.data.targets import as_class_numbers, check_targets
 from bpfast.engine import Objective
 from bpfast.engine.rows import source as sources
 from bpfast.model import layers
 from bpfast.model.graph import empty_parameters, graph_of
 from bpfast.model.initialization import SCHEMES, Start, drawn
 from bpfast.model.layers import Binding
+from bpfast.training import solver as solvers
 from bpfast.training.examples import Examples
 from bpfast.training.job import FitJob
-from bpfast.training.loop import Fit, History, Watcher
+from bpfast.training.loop import Fit, History, Watcher, warn_of_rescue
 from bpfast.training.progress import progress_bar
-from bpfast.training.solver import solver_for
+from bpfast.training.solver import BETAS, Options
 from bpfast.training.state import Trainable, TrainingState
-from bpfast.training.sweep import Sweep, Task
+from bpfast.training.sweep import Sweep, Task, evaluate
 from bpfast.training.trainer import Trainer
 from bpfast.training.transaction import Transaction
 
@@ -53,6 +54,8 @@ _INIT = rules.one_of(*SCHEMES)
 RULES = {
     **rules.COMMON,
     **_SETTINGS,
+    **solvers.RULES,
+    "layer_norm": rules.BOOLEAN,
     "layer_sizes": rules.sequence_of(rules.COUNT, least=2),
     # The estimators pass a `Start` of their own.
     "init": (_INIT | rules.CALLABLE)._replace(words=_INIT.words),
@@ -62,7 +65,15 @@ RULES = {
     "learning_rate": rules.NONE | rules.POSITIVE,
     "batch_size": rules.NONE | rules.COUNT,
     "momentum": rules.FRACTION,
-    "weight_decay": rules.NON_NEGATIVE,
+    "betas": rules.Rule(
+        "two numbers in [0, 1)",
+        lambda value: rules.sequence_of(rules.FRACTION).accepts(value) and len(value) == 2,
+    ),
+    "schedule": rules.one_of("constant", "cosine"),
+    "label_smoothing": rules.FRACTION,
+    "validation": rules.NONE
+    | rules.Rule("a pair (X, T)", lambda v: isinstance(v, tuple | list) and len(v) == 2),
+    "patience": rules.NONE | rules.COUNT,
     "reduction": rules.one_of("mean", "sum"),
     "target_error": rules.NONE | rules.NON_NEGATIVE,
     "shuffle": rules.BOOLEAN,
@@ -81,12 +92,17 @@ class Network(Trainable, kind="Network", public=True):
         The number of inputs, of each hidden layer's units, and of outputs.
     activation : str or sequence of str, default="sigmoid"
         One name, or one for each hidden layer: "sigmoid" (also called "logistic"), "tanh",
-        "relu", "leaky_relu", "elu", "selu", "softplus" or "identity".
+        "relu", "leaky_relu", "elu", "selu", "softplus", "gelu", "silu" or "identity".
     output_activation : {"sigmoid", "identity", "tanh", "softmax", "exp"}, default="sigmoid"
     loss : str, default="squared_error"
         Summed over a row's outputs. "squared_error" is ½ (t − y)². It, "absolute_error", "huber"
         and "quantile" go with any output. "cross_entropy" needs "sigmoid" or "softmax", and
         "poisson" needs "exp".
+    layer_norm : bool, default=False
+        Whether each hidden layer is f(norm(xW + b)), with a gain and a shift for each unit.
+    residual : bool, default=False
+        Whether each hidden layer after the first, if as wide as its input, adds that input to its
+        output.
     init : {"glorot", "he", "uniform", "normal"}, default="glorot"
         "glorot" is uniform in ±√(6 / (fan_in + fan_out)), and "he" normal with the deviation
         √(2 / fan_in); their biases start at 0. The other two draw the biases like the weights.
@@ -108,6 +124,8 @@ class Network(Trainable, kind="Network", public=True):
     ----------
     weights, biases : list of ndarray
         Of shapes (fan_in, fan_out) and (fan_out,). Read them, write into them or replace them.
+    parameters : dict of ndarray
+        Those arrays, and the gains and shifts, by name: "weights.0", "biases.0", "gains.0"...
     loss_curve : list of float
         The loss of every epoch of every call to `train`.
 
@@ -136,6 +154,8 @@ class Network(Trainable, kind="Network", public=True):
         activation: str | Sequence[str] = "sigmoid",
         output_activation: str = "sigmoid",
         loss: str = "squared_error",
+        layer_norm: bool = False,
+        residual: bool = False,
         init: str | Start = "glorot",
         init_scale: float | None = None,
         huber_delta: float = 1.0,
@@ -155,7 +175,16 @@ class Network(Trainable, kind="Network", public=True):
         if isinstance(init, str):
             init = drawn(SCHEMES[init](init_scale), DTYPES.get(precision, FLOAT64))
         weights, biases = init(layer_sizes, random)
-        super().__init__(weights, biases, activation, output_activation, precision, n_threads)
+        super().__init__(
+            weights,
+            biases,
+            activation,
+            output_activation,
+            precision,
+            n_threads,
+            layer_norm,
+            residual,
+        )
         self.loss, self.huber_delta, self.quantile = loss, huber_delta, quantile
         self.loss_curve, self.state = [], TrainingState(random)
         self.architecture()
@@ -289,6 +318,15 @@ class Network(Trainable, kind="Network", public=True):
         sample_weight: ArrayLike | None = None,
         shuffle: bool = True,
         verbose: bool = False,
+        betas: tuple[float, float] = BETAS,
+        schedule: str = "constant",
+        warmup: float = 0.0,
+        clip_norm: float | None = None,
+        average: float | None = None,
+        dropout: float = 0.0,
+        label_smoothing: float = 0.0,
+        validation: tuple[ArrayLike, ArrayLike] | None = None,
+        patience: int | None = None,
     ) -> History:
         """Train, going on from the weights and the solver state that the last call left.
 
@@ -296,18 +334,20 @@ class Network(Trainable, kind="Network", public=True):
         ----------
         X : array-like or sparse matrix of shape (rows, inputs)
         T : array-like of shape (rows, outputs), or (rows,) for one output
+            Under a softmax, it may be each row's class number.
         epochs : int
-            The most to run. Under L-BFGS, an epoch is an iteration.
-        solver : {"sgd", "adam", "rprop", "lbfgs"}, default="sgd"
-            The last two always use the whole set. "rprop" is iRprop−.
+            The most to run. Under L-BFGS and BFGS, an epoch is an iteration.
+        solver : {"sgd", "adam", "adamw", "rprop", "lbfgs", "bfgs"}, default="sgd"
+            The last three always use the whole set. "rprop" is iRprop−, and "adamw" is PyTorch's.
         learning_rate : float, optional
-            η. By default 0.1 for "sgd", 0.001 for "adam", and a first step of 0.01 for "rprop".
+            η. By default 0.1 for "sgd", a first step of 0.01 for "rprop", and otherwise 0.001.
         batch_size : int or None, default=1
             Rows for each update: 1 is online learning, and None the whole set.
         momentum : float, default=0.0
             For "sgd": v ← momentum·v − η·g, then w ← w + v.
         weight_decay : float, default=0.0
-            λ, which adds (λ/2) Σ w² to each batch's loss. Biases do not decay.
+            λ, which adds (λ/2) Σ w² to each batch's loss. Under "adamw", each step instead takes
+            η·λ·w off each weight. Biases, gains and shifts do not decay.
         reduction : {"mean", "sum"}, default="mean"
             Whether a batch's loss and gradient are averaged or summed over its rows.
         target_error : float, optional
@@ -318,36 +358,70 @@ class Network(Trainable, kind="Network", public=True):
             Whether each epoch takes the rows in a new order.
         verbose : bool, default=False
             Whether to show a progress bar with the loss.
+        betas : (float, float), default=(0.9, 0.999)
+            Adam's and AdamW's.
+        schedule : {"constant", "cosine"}, default="constant"
+            "cosine" takes the rate down to 0 over this call's steps.
+        warmup : float, default=0.0
+            The share of this call's steps over which the rate first rises.
+        clip_norm : float, optional
+            A longer gradient, over all parameters, is scaled down to this length.
+        average : float, optional
+            The decay of a running mean of the weights, which is what gets validated and kept.
+        dropout : float, default=0.0
+            The share of hidden units dropped in training.
+        label_smoothing : float, default=0.0
+            The share of each target that is spread evenly over the classes.
+        validation : (X, T), optional
+            Rows whose mean loss is measured after each epoch. The best weights are kept.
+        patience : int, optional
+            Stop after so many epochs in a row with no lower validation loss.
 
         Returns
         -------
         History
-            With `loss`, one value an epoch, and `epochs`. `converged` says that `target_error` was
-            reached or, without one, that L-BFGS found a minimum.
+            With `loss` and `validation_loss`, one value an epoch, and `epochs`. `converged` says
+            that `target_error` was reached or, without one, that `patience` ran out or a minimum
+            was found.
         """
         rules.check("train", RULES, locals())
         table = as_table(X, "X")
         dtype = training_dtype(self.precision, table, solver) if self.dtype is None else self.dtype
         weights = as_sample_weight(sample_weight, table.shape[0])
-        objective = self.objective()._replace(weight_decay=weight_decay, reduction=reduction)
+        objective, binding = self.objective()._replace(reduction=reduction), self.bind(dtype)
         if weights is not None:
             mean = mean_weight(weights.sum(), len(weights))
             objective = objective._replace(mean_weight=mean if reduction == "mean" else 1.0)
-        examples = self.examples(self.bind(dtype), table, T, weights, bool(self.state.trained_rows))
+        examples = self.examples(binding, table, T, weights, bool(self.state.trained_rows))
         if (batch_size or examples.row_count) >= examples.row_count:
             batch_size, shuffle = None, False
-        settings = solver_for(solver, learning_rate, batch_size, shuffle, momentum)
-        job = FitJob(self, dtype, examples, objective, settings, epochs, Trainer)
+        options = Options(
+            *(solver, learning_rate, batch_size, shuffle, momentum, betas, weight_decay),
+            *(schedule, warmup, clip_norm, average, dropout, label_smoothing),
+        )
+        job = FitJob(self, dtype, examples, *options.apply(objective), epochs, Trainer)
         watchers: list[Watcher] = []
         if target_error is not None:
             watchers.append(lambda fit: fit.history.final_loss <= target_error)
+        if validation is not None:
+            job = job._replace(validation=self._validation(binding, *validation))
+            watchers.append(_validation_watcher(patience or math.inf))
+        elif patience is not None:
+            raise rules.ParameterError("patience needs validation=(X, T).")
         with Transaction() as transaction, ExitStack() as stack:
             if verbose:
                 watchers.append(stack.enter_context(progress_bar(epochs)))
-            history = Fit(job, transaction, watchers).run()
+            history = Fit(job, transaction, watchers, conclude=warn_of_rescue).run()
         if target_error is not None:
             history.converged = history.final_loss <= target_error
         return history
+
+    def _validation(self, binding: Binding, X: ArrayLike, T: ArrayLike) -> Callable[[Any], float]:
+        try:
+            examples, loss = self.examples(binding, as_table(X, "X"), T), self.objective()
+        except ValueError as error:
+            raise ValueError(f"In validation: {error}") from None
+        return lambda model: -evaluate(model, model.bind(binding.dtype), examples, loss)
 
     def objective(self) -> Objective:
         """The network's loss, once it is known to make sense with its output activation."""
@@ -389,6 +463,9 @@ class Network(Trainable, kind="Network", public=True):
         targets = as_table(T, "T", column=True)
         if targets.shape[0] != table.shape[0]:
             raise ValueError(f"T has {targets.shape[0]} rows, but X has {table.shape[0]}.")
+        if targets.shape[1] == 1 and self.output_activation == "softmax":
+            source = sources.labels(as_class_numbers(targets, "T", outputs), outputs)
+            return Examples(inputs, source, sample_weight, None, fingerprints)
         if targets.shape[1] != outputs:
             raise ValueError(
                 f"T has {targets.shape[1]} columns, but the network has {outputs} outputs."
@@ -396,6 +473,15 @@ class Network(Trainable, kind="Network", public=True):
         source = inputs if targets is table else finite_source(targets, "T", dtype)
         check_targets(targets, "T", self.loss, self.output_activation)
         return Examples(inputs, source, sample_weight, None, fingerprints)
+
+
+def _validation_watcher(patience: float) -> Watcher:
+    def watch(fit: Fit) -> bool:
+        assert fit.checkpoint is not None
+        fit.history.validation_loss.append(-fit.checkpoint.scores[-1])
+        return fit.checkpoint.epochs_since_best >= patience
+
+    return watch
 
 
 def _check_width(binding: Binding, table: Any) -> None:

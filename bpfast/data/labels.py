@@ -24,11 +24,13 @@ CLASS_WEIGHT = (
 def as_y(
     y: Any, owner: object, name: str = "y", *, numeric: bool = False, flatten: bool = True
 ) -> Any:
-    """`y` as a vector, or as a table of several columns. Floats still need a check for NaN."""
+    """`y` as a vector, or as a table of several columns. Floats still need a check for NaN.
+
+    `owner` is the estimator, or its name.
+    """
     if y is None:
-        raise ValueError(
-            f"{type(owner).__name__} requires {name} to be passed, but the target {name} is None."
-        )
+        owner = owner if isinstance(owner, str) else type(owner).__name__
+        raise ValueError(f"{owner} requires {name} to be passed, but the target {name} is None.")
     plain = type(y) is np.ndarray and y.dtype.kind in "biufU" and y.size
     if plain and (y.ndim == 1 or (y.ndim == 2 and y.shape[1] > 1)):
         return y

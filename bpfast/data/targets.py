@@ -5,10 +5,24 @@ from typing import Any
 import numpy as np
 
 from bpfast import catalog
-from bpfast.data.arrays import pieces
+from bpfast.data.arrays import Array, is_sparse, pieces
 
 # Wide enough for probabilities that were rounded to float32.
 _SUM_TOLERANCE = 1e-4
+
+
+def as_class_numbers(column: Any, name: str, classes: int) -> Array:
+    """A table of one column, as int32 class numbers."""
+    values = (column.toarray() if is_sparse(column) else column)[:, 0]
+    with np.errstate(invalid="ignore"):
+        numbers = values.astype(np.int32)
+    wrong = (numbers != values) | (numbers.view(np.uint32) >= classes)
+    if np.count_nonzero(wrong):
+        raise ValueError(
+            f"{name} has 1 column, so it must hold class numbers from 0 to {classes - 1}, but "
+            f"row {wrong.argmax()} holds {values[wrong.argmax()]:g}."
+        )
+    return numbers
 
 
 def check_targets(table: Any, name: str, loss: str, output_activation: str) -> None:

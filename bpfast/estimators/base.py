@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn.callback import CallbackSupportMixin, with_callbacks
 from sklearn.utils.validation import validate_data
 
-from bpfast import rules
+from bpfast import catalog, rules
 from bpfast.codec import records
 from bpfast.codec.records import ABSENT, Field
 from bpfast.data.arrays import FLOAT32, FLOAT64, as_csr, as_numbers, is_sparse
@@ -108,6 +108,15 @@ class Estimator(records.Record, CallbackSupportMixin, BaseEstimator):
             X = as_csr(X, "X")
         X = validate_data(self, X, reset=reset, accept_sparse="csr", dtype=(FLOAT64, FLOAT32))
         return X if is_sparse(X) else as_numbers(X, "X")
+
+
+def is_stochastic(model: Any) -> bool:
+    """Whether an estimator has `partial_fit`."""
+    if isinstance(model.solver, str) and model.solver in catalog.QUASI_NEWTON:
+        raise AttributeError(
+            f"partial_fit needs a solver such as 'sgd' or 'adam', but solver is {model.solver!r}."
+        )
+    return True
 
 
 def check_validation_arguments(X_val: Any, y_val: Any, sample_weight_val: Any) -> None:

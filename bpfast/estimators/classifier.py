@@ -27,9 +27,9 @@ from bpfast.data.labels import (
 )
 from bpfast.engine import Objective
 from bpfast.estimators import docstrings
-from bpfast.estimators.base import fitted
+from bpfast.estimators.base import fitted, is_stochastic
 from bpfast.estimators.datasets import Dataset
-from bpfast.estimators.mlp import MLP, is_stochastic
+from bpfast.estimators.mlp import MLP
 from bpfast.network import Network
 
 _CLIPPED, _EXACT = Objective("cross_entropy", clipped=True), Objective("cross_entropy")
@@ -50,6 +50,8 @@ class MLPClassifier(ClassifierMixin, MLP, kind="MLPClassifier", public=True):
         With several labels a row, it weights each label's own term of the loss instead: a dict
         gives the weight of a label's positives, and "balanced" evens those out with its negatives.
     {additions}
+    label_smoothing : float, default=0.0
+        The share of each target that is spread evenly over the classes.
 
     Attributes
     ----------
@@ -64,7 +66,11 @@ class MLPClassifier(ClassifierMixin, MLP, kind="MLPClassifier", public=True):
     ['differ']
     """
 
-    _rules: ClassVar[Mapping[str, rules.Rule]] = {**MLP._rules, "class_weight": CLASS_WEIGHT}
+    _rules: ClassVar[Mapping[str, rules.Rule]] = {
+        **MLP._rules,
+        "class_weight": CLASS_WEIGHT,
+        "label_smoothing": rules.FRACTION,
+    }
     _fitted: ClassVar[Mapping[str, Field]] = {
         **MLP._fitted,
         "classes_": fitted(records.LABELS),
@@ -74,6 +80,7 @@ class MLPClassifier(ClassifierMixin, MLP, kind="MLPClassifier", public=True):
     class_weight: Any
     classes_: Array
     loss = "log_loss"
+    _numeric_targets = False
 
     def __init__(
         self,
@@ -107,6 +114,13 @@ class MLPClassifier(ClassifierMixin, MLP, kind="MLPClassifier", public=True):
         max_time: float | None = None,
         precision: str = "auto",
         n_threads: int | None = None,
+        layer_norm: bool = False,
+        residual: bool = False,
+        weight_decay: float = 0.0,
+        warmup: float = 0.0,
+        clip_norm: float | None = None,
+        average: float | None = None,
+        label_smoothing: float = 0.0,
     ) -> None:
         self._keep(locals())
 
@@ -159,9 +173,6 @@ class MLPClassifier(ClassifierMixin, MLP, kind="MLPClassifier", public=True):
 
     def is_multilabel(self) -> bool:
         return self.out_activation_ != "softmax" and len(self.intercepts_[-1]) > 1
-
-    def _as_y(self, y: Any, name: str = "y") -> Any:
-        return as_y(y, self, name)
 
     def _coding(
         self, data: Dataset, y: Any, fresh: bool, incremental: bool, classes: Any

@@ -9,27 +9,30 @@ _PARTS = {
 hidden_layer_sizes : int or sequence of int, default=(100,)
     The units in each hidden layer. It may be empty.
 activation : str, default="relu"
-    "identity", "logistic", "tanh", "relu", "leaky_relu", "elu", "selu" or "softplus".
-solver : {"adam", "sgd", "lbfgs"}, default="adam"
-    "lbfgs" uses all rows for every step, and suits small sets.
+    "identity", "logistic", "tanh", "relu", "leaky_relu", "elu", "selu", "softplus", "gelu" or
+    "silu".
+solver : {"adam", "adamw", "sgd", "lbfgs", "bfgs"}, default="adam"
+    The last two use all rows for every step, and suit small sets. On targets with no noise, "bfgs"
+    reaches five digits or more with alpha=0 and a max_iter in the thousands.
 alpha : float, default=0.0001
     Adds alpha / 2 · Σ w², divided by the batch's rows, to the loss.
 batch_size : int or "auto", default="auto"
     Rows for each update. "auto" is 200, or all of them if there are fewer.
-learning_rate : {"constant", "invscaling", "adaptive"}, default="constant"
-    SGD's schedule. "invscaling" divides the rate by (`t_` + 1) ** `power_t`. "adaptive"
-    divides it by 5 each time that training stalls.
+learning_rate : {"constant", "invscaling", "adaptive", "cosine"}, default="constant"
+    "cosine" takes the rate down to 0 over the steps of `max_iter` epochs. The other two are SGD's:
+    "invscaling" divides the rate by (`t_` + 1) ** `power_t`, and "adaptive" divides it by 5 each
+    time that training stalls.
 learning_rate_init : float, default=0.001
 power_t : float, default=0.5
 max_iter : int, default=200
-    The most epochs, or L-BFGS iterations.
+    The most epochs, or iterations of L-BFGS or BFGS.
 shuffle : bool, default=True
     Whether each epoch takes the rows in a new order.
 random_state : int or numpy.random.RandomState, optional
     Seeds the starting weights, the validation split, the shuffles and dropout.
 tol : float, default=1e-4
     The least gain in loss or score that counts as progress. L-BFGS stops when no element of
-    the gradient is larger.
+    the gradient is larger, and BFGS when 30 iterations gain no more than this share of the loss.
 verbose : bool, default=False
     Whether to print each iteration's loss.
 warm_start : bool, default=False
@@ -42,11 +45,11 @@ early_stopping : bool, default=False
 validation_fraction : float, default=0.1
     The share of rows to hold out.
 beta_1, beta_2, epsilon : float, default=0.9, 0.999, 1e-8
-    For Adam.
+    For Adam and AdamW.
 n_iter_no_change : int or inf, default=10
     Training stalls after more than this many epochs without progress.
 max_fun : int, default=15000
-    L-BFGS stops once it has evaluated the loss more often than this.
+    L-BFGS and BFGS stop once they have evaluated the loss more often than this.
 """,
     "additions": """
 scoring : str or callable, optional
@@ -62,6 +65,10 @@ precision : {"auto", "float64", "float32", "bfloat16"}, default="auto"
     precision is fixed at the first fit.
 n_threads : int, optional
     The most threads to use. The result does not depend on it.
+layer_norm, residual : bool, default=False
+    As for `Network`.
+weight_decay, warmup, clip_norm, average
+    As for `Network.train`. `weight_decay` is AdamW's, and comes on top of `alpha`.
 """,
     "attributes": """
 coefs_, intercepts_ : list of ndarray

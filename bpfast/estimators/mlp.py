@@ -20,7 +20,8 @@ from bpfast.codec import records
 from bpfast.codec.records import Field
 from bpfast.data.arrays import as_sample_weight, finite_source, mean_weight, training_dtype
 from bpfast.data.coding import Coding
-from bpfast.engine import Objective, Update
+from bpfast.data.labels import as_y
+from bpfast.engine import Objective
 from bpfast.engine.platform.atomic import Claim
 from bpfast.estimators.attributes import ON_NETWORK, OnNetwork
 from bpfast.estimators.base import Estimator, check_lengths, check_validation_arguments, fitted
@@ -31,9 +32,10 @@ from bpfast.estimators.observers import has_callbacks, observing
 from bpfast.model.initialization import Start, drawn, given, glorot
 from bpfast.model.layers import Layers
 from bpfast.network import Network
+from bpfast.training import solver as solvers
 from bpfast.training.job import NO_SPLIT, FitJob, check_size
 from bpfast.training.loop import Fit
-from bpfast.training.solver import Solver
+from bpfast.training.solver import BETAS, Options, Solver
 from bpfast.training.transaction import Transaction
 
 # SciPy's default, which scikit-learn leaves alone: 1e7 machine epsilons.
@@ -67,14 +69,6 @@ class _Stream(NamedTuple):
     job: FitJob  # with no examples
 
 
-def is_stochastic(model: "MLP") -> bool:
-    if isinstance(model.solver, str) and model.solver in catalog.QUASI_NEWTON:
-        raise AttributeError(
-            f"partial_fit needs a solver such as 'sgd' or 'adam', but solver is {model.solver!r}."
-        )
-    return True
-
-
 class MLP(Estimator):
     """Turns parameters and data into a `FitJob`. Subclasses deal with the targets."""
 
@@ -84,7 +78,7 @@ class MLP(Estimator):
         "solver": rules.one_of(*(name for name in catalog.SOLVERS if name != "rprop")),
         "alpha": rules.NON_NEGATIVE,
         "batch_size": rules.one_of("auto") | rules.COUNT,
-        "learning_rate": rules.one_of("constant", "invscaling", "adaptive"),
+        "learning_rate": rules.one_of("constant", "invscaling", "adaptive", "cosine"),
         "learning_rate_init": rules.POSITIVE,
         "power_t": rules.NON_NEGATIVE,
         "max_iter": rules.COUNT,
@@ -105,7 +99,9 @@ class MLP(Estimator):
         "scoring": rules.NONE
         | rules.CALLABLE
         | rules.one_of("loss", *get_scorer_names())._replace(words="'loss', or a scorer's name"),
-        "dropout": rules.FRACTION,
+        **solvers.RULES,
+        "layer_norm": rules.BOOLEAN,
+        "residual": rules.BOOLEAN,
         "max_time": rules.NONE | rules.POSITIVE,
     }
     _fitted: ClassVar[Mapping[str, Field]] = {
@@ -123,6 +119,7 @@ class MLP(Estimator):
         field.attribute or name for name, field in _HISTORY.items()
     )
     _caches = ("_stream",)
+    _numeric_targets: ClassVar[bool]
 
     hidden_layer_sizes: Any
     activation: str
@@ -146,6 +143,12 @@ class MLP(Estimator):
     max_fun: int
     scoring: Any
     dropout: float
+    layer_norm: bool
+    residual: bool
+    weight_decay: float
+    warmup: float
+    clip_norm: float | None
+    average: float | None
     max_time: float | None
     n_threads: int | None
 
@@ -181,11 +184,11 @@ class MLP(Estimator):
                 for group in (self.coefs_, self.intercepts_)
             )
 
-    # What a subclass provides.
+    def _y_reader(self, name: str = "y") -> Callable[[Any], Any]:
+        """Gives y as a vector or a table, with its form checked. It pickles without the model."""
+        return partial(as_y, owner=type(self).__name__, name=name, numeric=self._numeric_targets)
 
-    def _as_y(self, y: Any, name: str = "y") -> Any:
-        """y as a vector or a table, with its form checked."""
-        raise NotImplementedError
+    # What a subclass provides.
 
     def _coding(
         self, data: Dataset, y: Any, fresh: bool, incremental: bool, classes: Any
@@ -196,6 +199,9 @@ class MLP(Estimator):
     def _loss(self) -> Objective:
         """The loss, with no penalty."""
         raise NotImplementedError
+
+    def _suit_start(self, network: Network, data: Dataset) -> None:
+        """Adjust newly drawn weights to the targets."""
 
     def _default_output(self, outputs: int) -> str:
         """The output activation of weights that a user assigned."""
@@ -299,7 +305,7 @@ class MLP(Estimator):
         model, dtype, _, objective, solver, _, trainer = stream.job[:7]
         if model.activation is not self.activation or not self._fits(model, stream.coding):
             return None
-        data.read_y(self._as_y)
+        data.read_y(self._y_reader())
         examples = data.examples(self._table(X), stream.coding, dtype)
         if (mean := self._mean_weight(examples, True)) != objective.mean_weight:
             objective = objective._replace(mean_weight=mean)
@@ -326,7 +332,7 @@ class MLP(Estimator):
         if network is not None:
             Claim(network.state)  # refused at once if another call has it
         table = self._table(data.X, reset=fresh or "n_features_in_" not in vars(self))
-        coding = self._coding(data, data.read_y(self._as_y), fresh, incremental, classes)
+        coding = self._coding(data, data.read_y(self._y_reader()), fresh, incremental, classes)
         dtype = getattr(network, "dtype", None)
         dtype = training_dtype(self.precision, table, self.solver) if dtype is None else dtype
         examples = data.examples(table, coding, dtype)
@@ -334,6 +340,8 @@ class MLP(Estimator):
         transaction.protect_stream(random)
         if network is None:
             network = self._first_network(table, coding, random, fresh)
+            if fresh:
+                self._suit_start(network, data)
         self._check_layers(network, table, coding)
 
         loss = self._loss()._replace(output_weights=coding.output_weights)
@@ -345,16 +353,12 @@ class MLP(Estimator):
                 examples, split, score = data.hold_out(request, "feature_names_in_" in vars(self))
             else:
                 score = self._own_rows_scorer(request, *validation)
+        loss = loss._replace(mean_weight=self._mean_weight(examples, incremental), alpha=self.alpha)
         job = FitJob(
             network,
             dtype,
             examples,
-            loss._replace(
-                mean_weight=self._mean_weight(examples, incremental),
-                alpha=self.alpha,
-                dropout=self.dropout,
-            ),
-            self._solver(examples.row_count),
+            *self._objective_and_solver(loss, examples.row_count),
             1 if incremental else self.max_iter,
             data.trainer,
             validation=score,
@@ -370,7 +374,7 @@ class MLP(Estimator):
         return job
 
     def _own_rows_scorer(self, request: HoldOut, X: Any, y: Any, sample_weight: Any) -> Validation:
-        table, y = self._table(X), self._as_y(y, "y_val")
+        table, y = self._table(X), self._y_reader("y_val")(y)
         check_lengths(table, y, "y_val")
         finite_source(table, "X_val", request.dtype)
         weights = as_sample_weight(sample_weight, table.shape[0], "sample_weight_val")
@@ -406,6 +410,11 @@ class MLP(Estimator):
                 f"hidden_layer_sizes is now {self.hidden_layer_sizes}, but training goes on from "
                 f"hidden layers of {sizes[1:-1]}. For a new shape, fit with warm_start=False."
             )
+        if len(sizes) > 2 and network.layer_norm != self.layer_norm:
+            raise ValueError(
+                f"layer_norm is now {self.layer_norm}, but training goes on from layers that "
+                f"differ in that. For new layers, fit with warm_start=False."
+            )
         self.n_layers_, self.n_outputs_ = len(sizes), outputs
 
     def _network_settings(self, output_activation: str) -> dict[str, Any]:
@@ -415,6 +424,7 @@ class MLP(Estimator):
             "activation": self.activation,
             "output_activation": output_activation,
             "loss": loss.loss,
+            "residual": self.residual,
             "n_threads": self.n_threads,
         } | ({shape: loss.loss_shape} if shape else {})
 
@@ -423,9 +433,8 @@ class MLP(Estimator):
     ) -> Network:
         """Hold a new network, and no history."""
         settings = self._network_settings(output_activation)
-        network = Network(
-            sizes, init=start, precision=self.precision, random_state=random, **settings
-        )
+        settings |= {"layer_norm": self.layer_norm, "precision": self.precision}
+        network = Network(sizes, init=start, random_state=random, **settings)
         for name in ON_NETWORK:
             self.__dict__.pop(name, None)
         self.network_, self._first_hidden_sizes = network, rules.as_sizes(self.hidden_layer_sizes)
@@ -459,21 +468,37 @@ class MLP(Estimator):
         self._weight_seen = (total, rows) if incremental else (0.0, 0)
         return mean_weight(total, rows)
 
-    def _solver(self, rows: int) -> Solver:
-        if self.solver in catalog.QUASI_NEWTON:
-            return Solver(
-                self.solver,
-                gradient_tolerance=self.tol,
-                loss_tolerance=_LBFGS_LOSS_TOLERANCE,
-                max_evaluations=self.max_fun,
-            )
+    def _objective_and_solver(self, loss: Objective, rows: int) -> tuple[Objective, Solver]:
+        method = catalog.SOLVERS[self.solver]
         batch_size = _AUTO_BATCH if self.batch_size == "auto" else int(self.batch_size)
-        if batch_size > rows and self.batch_size != "auto":
+        if batch_size > rows and self.batch_size != "auto" and not method.whole_set:
             warnings.warn(
                 f"Got `batch_size` {batch_size}, larger than the sample size, {rows}. It is going "
                 f"to be clipped.",
                 stacklevel=7,
             )
-        momentum = self.momentum if self.solver == "sgd" else self.beta_1
-        update = Update(self.learning_rate_init, momentum, self.beta_2, self.epsilon)
-        return Solver(self.solver, update, batch_size, self.shuffle, self.nesterovs_momentum)
+        # As in scikit-learn, a solver ignores the constants of the others.
+        objective, solver = Options(
+            self.solver,
+            self.learning_rate_init,
+            batch_size,
+            self.shuffle,
+            self.momentum if self.solver == "sgd" else 0.0,
+            (self.beta_1, self.beta_2) if method.betas else BETAS,
+            self.weight_decay,
+            self.learning_rate,
+            self.warmup,
+            self.clip_norm,
+            self.average,
+            self.dropout,
+            getattr(self, "label_smoothing", 0.0),
+            self.epsilon,
+            self.nesterovs_momentum,
+        ).apply(loss)
+        if self.solver == "bfgs":
+            solver = solver._replace(loss_tolerance=self.tol)
+        elif self.solver == "lbfgs":
+            solver = solver._replace(
+                gradient_tolerance=self.tol, loss_tolerance=_LBFGS_LOSS_TOLERANCE
+            )
+        return objective, solver._replace(max_evaluations=self.max_fun)

@@ -7,7 +7,7 @@ from typing import Any
 from sklearn.exceptions import ConvergenceWarning
 
 from bpfast import catalog
-from bpfast.training.loop import Fit
+from bpfast.training.loop import Fit, warn_of_rescue
 from bpfast.training.stopping import Patience
 
 # The adaptive schedule divides the rate by the first, until it is no more than the second.
@@ -71,14 +71,10 @@ class Monitor:
     def conclude(self, fit: Fit) -> None:
         """Warn of a fit that did not end as it should."""
         model, history = self._model, fit.history
-        if history.rescued:
-            message = (
-                f"Training diverged in iteration {history.epochs + 1}, so the model has the best "
-                f"weights from before that. Lower the learning rate, or scale the data."
-            )
-        elif history.converged or history.out_of_time:
+        warn_of_rescue(fit, ConvergenceWarning, _STACK_LEVEL + 1)
+        if history.converged or history.out_of_time:
             return
-        elif model.solver in catalog.QUASI_NEWTON:
+        if model.solver in catalog.QUASI_NEWTON:
             message = (
                 f"{model.solver} failed to converge after {history.epochs} iteration(s). "
                 f"{history.complaint} Raise max_iter or max_fun, or scale the data."

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from numpy.random import RandomState
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
@@ -10,13 +11,14 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from bpfast import catalog, rules
-from bpfast.data.arrays import Array
+from bpfast.data.arrays import Array, as_table, is_sparse
 from bpfast.data.coding import NumberCoding
-from bpfast.data.labels import as_y
 from bpfast.engine import Objective
 from bpfast.estimators import docstrings
+from bpfast.estimators.base import is_stochastic
 from bpfast.estimators.datasets import Dataset
-from bpfast.estimators.mlp import MLP, is_stochastic
+from bpfast.estimators.mlp import MLP
+from bpfast.network import Network
 
 
 @docstrings.fill
@@ -58,6 +60,7 @@ class MLPRegressor(RegressorMixin, MLP, kind="MLPRegressor", public=True):
         "huber_delta": rules.POSITIVE,
         "quantile": rules.OPEN_FRACTION,
     }
+    _numeric_targets = True
     loss: str
     huber_delta: float
     quantile: float
@@ -96,6 +99,12 @@ class MLPRegressor(RegressorMixin, MLP, kind="MLPRegressor", public=True):
         max_time: float | None = None,
         precision: str = "auto",
         n_threads: int | None = None,
+        layer_norm: bool = False,
+        residual: bool = False,
+        weight_decay: float = 0.0,
+        warmup: float = 0.0,
+        clip_norm: float | None = None,
+        average: float | None = None,
     ) -> None:
         self._keep(locals())
 
@@ -127,9 +136,6 @@ class MLPRegressor(RegressorMixin, MLP, kind="MLPRegressor", public=True):
         outputs = self.fitted_network().propagate(self._table(X))
         return outputs.ravel() if outputs.shape[1] == 1 else outputs
 
-    def _as_y(self, y: Any, name: str = "y") -> Any:
-        return as_y(y, self, name, numeric=True)
-
     def _coding(
         self, data: Dataset, y: Any, fresh: bool, incremental: bool, classes: Any
     ) -> NumberCoding:
@@ -146,5 +152,25 @@ class MLPRegressor(RegressorMixin, MLP, kind="MLPRegressor", public=True):
             error_factor=1.0 if summed else 1 / vars(self).get("n_outputs_", 1),
         )
 
+    def _suit_start(self, network: Network, data: Dataset) -> None:
+        # BFGS's long steps towards targets far from 0 and 1 would saturate the hidden units.
+        if self.solver != "bfgs" or network.output_activation != "identity":
+            return
+        weight, total, squares = data.total(_moments)
+        with np.errstate(all="ignore"):
+            mean = total / weight
+            spread = np.sqrt(squares / weight - mean**2)
+        if np.isfinite(mean).all():
+            network.weights[-1] *= np.where((spread > 0) & (spread < np.inf), spread, 1)
+            network.biases[-1] += mean
+
     def _default_output(self, outputs: int) -> str:
         return "exp" if self.loss == "poisson" else "identity"
+
+
+def _moments(y: Any, sample_weight: Array | None) -> Array:
+    """For each output, the weighted sums of 1, y and y²."""
+    table = as_table(y.toarray() if is_sparse(y) else y, "y", column=True).astype(float)
+    weights = np.ones(len(table)) if sample_weight is None else sample_weight
+    with np.errstate(all="ignore"):
+        return np.array([np.einsum("r,rc->c", weights, table**power) for power in range(3)])

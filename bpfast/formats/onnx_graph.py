@@ -5,12 +5,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bpfast import catalog
-from bpfast.codec.records import snapshot
 from bpfast.data.arrays import FLOAT32, Array
 from bpfast.engine import Operation
 from bpfast.extras import require
+from bpfast.formats.models import still_network
 from bpfast.model.graph import graph_of
-from bpfast.network import Network
 from bpfast.version import VERSION
 
 if TYPE_CHECKING:
@@ -18,7 +17,7 @@ if TYPE_CHECKING:
 
 # Old enough for every runtime in use, and new enough for Softmax to mean one axis.
 _OPSET, _IR_VERSION = 17, 8
-_OPERATORS = {"dense": "Gemm"}
+_OPERATORS = {"dense": "Gemm", "norm": "LayerNormalization", "add": "Add"}
 
 
 class _Graph:
@@ -54,7 +53,8 @@ def to_onnx(model: Any) -> "onnx.ModelProto":
     """A model as an ONNX graph in float32, with one input, `X`, of any number of rows.
 
     A classifier's outputs are `label` and `probabilities`. Any other model's is `Y`, of shape
-    (rows, outputs); for a `SparseAutoencoder`, that is the result of `transform`.
+    (rows, outputs). For a `SparseAutoencoder`, that is the result of `transform`, and a second
+    output is the `reconstruction`.
 
     Parameters
     ----------
@@ -67,18 +67,22 @@ def to_onnx(model: Any) -> "onnx.ModelProto":
     >>> [output.name for output in bpfast.to_onnx(model).graph.output]
     ['label', 'probabilities']
     """
-    model, network = _still(model)
+    model, network = still_network(model, "to_onnx")
     architecture, graph = network.architecture(), _Graph()
-    part = range(1) if hasattr(model, "transform") else range(len(network.weights))
     network.refuse_non_finite(FLOAT32)
-    parameters = [graph.constant(array) for array in network.arrays_as(FLOAT32, part)]
-    buffers, width = ["X"], architecture.layer_sizes[part.stop]
-    for operation in graph_of(architecture, part).operations:
+    parameters = [graph.constant(array) for array in network.arrays_as(FLOAT32)]
+    buffers, sizes = ["X"], architecture.layer_sizes
+    for operation in graph_of(architecture).operations:
         buffers.append(_add(graph, operation, buffers, parameters))
     if hasattr(model, "classes_"):
-        _classify(graph, buffers, width, architecture.activations[-1], model.classes_)
+        _classify(graph, buffers, sizes[-1], architecture.activations[-1], model.classes_)
+    elif hasattr(model, "transform"):
+        encoder = model.encoder_layers()
+        code = buffers[len(graph_of(architecture, encoder).operations)]
+        graph.output(code, "Y", FLOAT32, sizes[encoder.stop])
+        graph.output(buffers[-1], "reconstruction", FLOAT32, sizes[-1])
     else:
-        graph.output(buffers[-1], "Y", FLOAT32, width)
+        graph.output(buffers[-1], "Y", FLOAT32, sizes[-1])
     helper, inputs = graph.onnx.helper, [graph.tensor("X", FLOAT32, architecture.layer_sizes[0])]
     return helper.make_model(
         helper.make_graph(
@@ -89,17 +93,6 @@ def to_onnx(model: Any) -> "onnx.ModelProto":
         producer_name="bpfast",
         producer_version=VERSION,
     )
-
-
-def _still(model: Any) -> tuple[Any, Network]:
-    """A snapshot of the model, and its network."""
-    if not (isinstance(model, Network) or hasattr(model, "fitted_network")):
-        raise ValueError(
-            f"to_onnx takes a Network, an MLP estimator or an autoencoder, but model is a "
-            f"{type(model).__module__}.{type(model).__name__}."
-        )
-    model = snapshot(model, ("state",))
-    return model, model if isinstance(model, Network) else model.fitted_network()
 
 
 def _add(graph: _Graph, operation: Operation, buffers: list[str], parameters: list[str]) -> str:

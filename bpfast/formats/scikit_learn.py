@@ -20,6 +20,7 @@ _TWINS = (
 _THEIR_NAMES: dict[str, list[Any]] = {
     "activation": [row.scikit_learn for row in catalog.ACTIVATIONS.values()],
     "loss": [name for name, row in catalog.LOSSES.items() if row.scikit_learn],
+    "learning_rate": ["constant", "invscaling", "adaptive"],
     "solver": [name for name, row in catalog.SOLVERS.items() if row.scikit_learn],
 }
 # They have no bearing on what a fit means.
@@ -74,6 +75,7 @@ def to_sklearn(model: MLPClassifier | MLPRegressor) -> Any:
     settings["activation"] = {"sigmoid": "logistic"}.get(
         str(network.activation), network.activation
     )
+    settings["layer_norm"], settings["residual"] = network.layer_norm, network.residual
     for name, value in settings.items():
         if name in twin.get_params() and (name not in _THEIR_NAMES or value in _THEIR_NAMES[name]):
             setattr(twin, name, copy.deepcopy(value))

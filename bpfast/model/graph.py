@@ -16,6 +16,8 @@ class Architecture(NamedTuple):
 
     layer_sizes: tuple[int, ...]
     activations: tuple[str, ...]  # each layer's kernel, the output layer's last
+    layer_norm: bool = False
+    residual: bool = False
 
 
 @lru_cache
@@ -23,30 +25,43 @@ def graph_of(
     architecture: Architecture,
     part: range | None = None,
     dropout: bool = False,
+    noise: bool = False,
     sparse_layer: int | None = None,
 ) -> Graph:
-    """The graph of all layers, or of those in `part`. The last two are for training.
+    """The graph of all layers, or of those in `part`. The last three are for training.
 
-    Its table holds all weights, and then all biases.
+    Its table holds all weights, then all biases, all gains and all shifts.
     """
     shapes = list(pairwise(architecture.layer_sizes))
     layers = range(len(shapes)) if part is None else part
+    hidden = [number for number in layers if number < len(shapes) - 1]
+    normed = hidden if architecture.layer_norm else []
     parameters = [Parameter(f"weights.{n}", shapes[n], decay_factor=1.0) for n in layers]
-    parameters += [Parameter(f"biases.{n}", shapes[n][1:]) for n in layers]
+    for name, numbers in (("biases", layers), ("gains", normed), ("shifts", normed)):
+        parameters += [Parameter(f"{name}.{n}", shapes[n][1:]) for n in numbers]
     places = {parameter.name: place for place, parameter in enumerate(parameters)}
     operations: list[Operation] = []
 
-    def then(kind: str, *names: str, function: str = "") -> None:
+    def then(kind: str, *names: str, function: str = "", also: tuple[int, ...] = ()) -> None:
         own = tuple(places[name] for name in names)
-        operations.append(Operation(kind, (len(operations),), own, function))
+        operations.append(Operation(kind, (len(operations), *also), own, function))
 
+    if noise:
+        then("noise")
     for number in layers:
+        start, (fan_in, fan_out) = len(operations), shapes[number]
         then("dense", f"weights.{number}", f"biases.{number}")
+        if number in normed:
+            then("norm", f"gains.{number}", f"shifts.{number}")
         then("activation", function=architecture.activations[number])
         if number == sparse_layer:
             then("sparsity")
-        if dropout and number < len(shapes) - 1:
+        if dropout and number in hidden:
             then("dropout")
+        if architecture.residual and number > 0 and number in hidden and fan_in == fan_out:
+            then("add", also=(start,))
+    if operations[-1].kind != "activation":
+        then("activation", function="identity")
     return Graph(shapes[layers[0]][0], tuple(operations), tuple(parameters))
 
 

@@ -25,13 +25,14 @@ if TYPE_CHECKING:
 
 _Result = TypeVar("_Result")
 # The attributes that hold the parameters, in the order of the graph's table.
-GROUPS = ("weights", "biases")
+GROUPS = ("weights", "biases", "gains", "shifts")
 _HIDDEN = rules.one_of(*catalog.HIDDEN_ACTIVATIONS)
 SETTINGS = {
     "activation": _HIDDEN | rules.sequence_of(_HIDDEN),
     "output_activation": rules.one_of(*catalog.OUTPUT_ACTIVATIONS),
     "precision": rules.COMMON["precision"],
     "n_threads": rules.COMMON["n_threads"],
+    "residual": rules.BOOLEAN,
 }
 
 
@@ -50,20 +51,21 @@ class Binding(NamedTuple):
 
 
 class Layers(records.Record):
-    """Fully connected layers. Users may write into `weights` and `biases`, or replace them.
+    """Fully connected layers. Users may write into the arrays of `GROUPS`, or replace them.
 
     `dtype` is the precision of training. Under ``precision="auto"`` it is None until then.
     `revision` holds a token, which training replaces whenever it writes to the arrays.
     """
 
-    _stored: ClassVar[Mapping[str, records.Field]] = records.required(
-        {
-            **SETTINGS,
-            "weights": records.MATRICES,
-            "biases": records.VECTORS,
-            "dtype": rules.NONE | records.instance(np.dtype),
-        }
-    )
+    _stored: ClassVar[Mapping[str, records.Field]] = {
+        **records.required(SETTINGS),
+        "residual": records.Field(rules.BOOLEAN, False),
+        "weights": records.Field(records.MATRICES),
+        "biases": records.Field(records.VECTORS),
+        "gains": records.Field(records.VECTORS, []),
+        "shifts": records.Field(records.VECTORS, []),
+        "dtype": records.Field(rules.NONE | records.instance(np.dtype)),
+    }
     _caches: ClassVar[tuple[str, ...]] = ("_bindings", "revision")
     _bindings: Mapping[object, Binding] = {}
     revision: list[object] = [None]  # noqa: RUF012 - only for snapshots, which nothing trains
@@ -76,8 +78,13 @@ class Layers(records.Record):
         output_activation: str,
         precision: str = "auto",
         n_threads: int | None = None,
+        layer_norm: bool = False,
+        residual: bool = False,
     ) -> None:
-        self.weights, self.biases = weights, biases
+        self.weights, self.biases, self.residual = weights, biases, residual
+        normed = biases[:-1] if layer_norm else []
+        self.gains = [np.ones_like(vector) for vector in normed]
+        self.shifts = [np.zeros_like(vector) for vector in normed]
         self.activation = activation if isinstance(activation, str) else tuple(activation)
         self.output_activation = output_activation
         self.precision, self.n_threads = precision, n_threads
@@ -100,7 +107,7 @@ class Layers(records.Record):
 
     def groups(self, part: range | None = None) -> Sequence[list[Array]]:
         """The lists of `GROUPS`, for all layers or for those in `part`."""
-        groups = self.weights, self.biases
+        groups = self.weights, self.biases, self.gains, self.shifts
         return groups if part is None else [group[part.start : part.stop] for group in groups]
 
     def grouped(self, arrays: list[Array]) -> dict[str, list[Array]]:
@@ -117,6 +124,26 @@ class Layers(records.Record):
     def holding(self, arrays: list[Array]) -> Self:
         """A shallow copy with these parameters."""
         return self.changed({**self.grouped(arrays), "revision": [None]})
+
+    @property
+    def parameters(self) -> dict[str, Array]:
+        """Every trainable array by name, layer by layer. They are the model's own arrays."""
+        return self.named([array for group in self.groups() for array in group])
+
+    def named(self, arrays: list[Array]) -> dict[str, Array]:
+        """A value for each parameter, under the names of `parameters`."""
+        groups = self.grouped(arrays).items()
+        return {
+            f"{name}.{number}": group[number]
+            for number in range(len(self.weights))
+            for name, group in groups
+            if number < len(group)
+        }
+
+    @property
+    def layer_norm(self) -> bool:
+        """Whether the hidden layers are normalised."""
+        return len(self.gains) > 0
 
     @property
     def layer_sizes(self) -> tuple[int, ...]:
@@ -158,7 +185,12 @@ class Layers(records.Record):
         for name in names:
             if name not in catalog.ACTIVATIONS:
                 raise ValueError(f"There is no activation called {name!r}.")
-        return Architecture(sizes, tuple(catalog.ACTIVATIONS[name].kernel for name in names))
+        wanted = [(size,) for size in sizes[1:-1]] if self.layer_norm else []
+        for name, vectors in (("gains", self.gains), ("shifts", self.shifts)):
+            if (shapes := list(map(np.shape, vectors))) != wanted:
+                raise ValueError(f"{name} have the shapes {shapes}, but the layers need {wanted}.")
+        kernels = tuple(catalog.ACTIVATIONS[name].kernel for name in names)
+        return Architecture(sizes, kernels, self.layer_norm, bool(self.residual))
 
     def arrays_as(self, dtype: np.dtype, part: range | None = None) -> list[Array]:
         """The parameters as the engine needs them: the same arrays, where they are."""
@@ -187,7 +219,7 @@ class Layers(records.Record):
         return binding
 
     def _settings(self) -> tuple[object, ...]:
-        return self.activation, self.output_activation, self.precision
+        return self.activation, self.output_activation, self.precision, self.residual
 
     def _dtype_for(self, rows: np.dtype) -> np.dtype:
         """Under "auto", the precision of the rows and the weights together."""

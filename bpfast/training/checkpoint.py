@@ -22,6 +22,7 @@ class Checkpoint:
         self.best: list[Array] | None = None
         self.best_score = -math.inf
         self.scores: list[float] = []
+        self.epochs_since_best = 0
 
     def _measure(self, model: Layers) -> float:
         try:
@@ -35,8 +36,9 @@ class Checkpoint:
         model, arrays = self._present
         store(arrays)
         self.scores.append(self._measure(model))
+        self.epochs_since_best += 1
         if self.scores[-1] > self.best_score:
-            self.best_score, self.best = self.scores[-1], arrays
+            self.best_score, self.best, self.epochs_since_best = self.scores[-1], arrays, 0
             self._present, self._spare = self._spare, self._present
 
     def beats_start(self) -> bool:

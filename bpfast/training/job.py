@@ -86,17 +86,31 @@ class FitJob(NamedTuple):
     orders: Iterator[Array] | None = None
     # What stays for the next call: the "workspace", only the "moments", or "nothing".
     keeps: str = "workspace"
+    # The hidden layer that the objective's sparsity term is on.
+    sparse_layer: int = 0
     # False for a stage that leaves its estimator unable to predict.
     predicts: bool = True
 
 
 def check(job: FitJob, binding: Binding) -> None:
     """Refuse a job whose parts make no sense together."""
-    name = job.solver.name
-    if name in catalog.QUASI_NEWTON:
-        if job.objective.dropout:
-            raise ParameterError(f"dropout needs a solver such as 'sgd' or 'adam', not {name!r}.")
-        quasi_newton.check_size(name, parameter_count(graph_of(binding.architecture)))
+    solver, objective, update = job.solver, job.objective, job.solver.update
+    if objective.label_smoothing and objective.loss != "cross_entropy":
+        raise ParameterError(f"label_smoothing needs the cross-entropy, not {objective.loss!r}.")
+    if not catalog.SOLVERS[solver.name].whole_set:
+        return
+    # Rprop's rate is only its first step, and a line search needs one fixed function.
+    unsuited = {"The cosine schedule": solver.cosine, "warmup": solver.warmup}
+    if solver.rule is None:
+        unsuited |= {"dropout": objective.dropout, "noise": objective.noise}
+        unsuited |= {"clip_norm": update.clip_norm, "average": update.average}
+    for name, value in unsuited.items():
+        if value:
+            raise ParameterError(
+                f"{name} needs a solver such as 'sgd' or 'adam', but solver is {solver.name!r}."
+            )
+    if solver.rule is None:
+        quasi_newton.check_size(solver.name, parameter_count(graph_of(binding.architecture)))
 
 
 def check_size(solver: str, layer_sizes: Sequence[int]) -> None:

@@ -1,6 +1,7 @@
 """The one fit loop."""
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -35,10 +36,13 @@ class History:
         after each iteration.
     converged : bool
         Whether a stopping rule ended training, rather than a limit on epochs or time.
+    validation_loss : list of float
+        With `validation`, the loss on those rows after each epoch.
     """
 
     loss: list[float] = field(default_factory=list)
     converged: bool = False
+    validation_loss: list[float] = field(default_factory=list, repr=False)
     final_loss: float = field(default=math.nan, repr=False)
     # Why a quasi-Newton solver gave up before it converged.
     complaint: str | None = field(default=None, repr=False)
@@ -54,6 +58,16 @@ class History:
 
 # Called after each epoch. A true result stops training, as converged.
 Watcher = Callable[["Fit"], object]
+
+
+def warn_of_rescue(fit: "Fit", category: type[Warning] = RuntimeWarning, depth: int = 4) -> None:
+    if fit.history.rescued:
+        warnings.warn(
+            f"Training diverged in iteration {fit.history.epochs + 1}, so the model has the best "
+            f"weights from before that. Lower the learning rate, or scale the data.",
+            category,
+            stacklevel=depth,
+        )
 
 
 class Fit:
@@ -87,15 +101,18 @@ class Fit:
         self._model = job.model.changed(job.settings) if job.settings else job.model
         self._binding = self._model.bind(job.dtype)
         check(job, self._binding)
-        if job.solver.shuffle or job.objective.dropout:
+        if job.solver.cosine or job.solver.warmup:
+            solver = job.solver.scheduled(job.examples.row_count, job.epochs)
+            job = self.job = job._replace(solver=solver)
+        if job.solver.shuffle or job.objective.dropout or job.objective.noise:
             self.transaction.protect_stream(job.model.state.random)
         self.trainer = job.trainer(job, self._model, self._binding)
         return self.trainer
 
     def run(self) -> History:
-        job = self.job
-        with Claim(job.model.state):
+        with Claim(self.job.model.state):
             self.prepare()
+            job = self.job
             self._commit_at = perf_counter() + _COMMIT_SECONDS
             try:
                 if job.validation is not None:
@@ -230,7 +247,8 @@ class Fit:
         changes.update(job.split if final else NO_SPLIT)
         changes["solver"], changes["curvature"] = job.solver.name, self._curvature
         changes.setdefault("sweep", None)
+        changes.setdefault("averaging", [])
         if self.history.rescued or (final and job.keeps == "nothing"):
             forgotten = dict.fromkeys(("solver", "sweep", "curvature"))
-            return changes | forgotten | {"progress": NO_PROGRESS}, []
+            return changes | forgotten | {"progress": NO_PROGRESS, "averaging": []}, []
         return changes, calls

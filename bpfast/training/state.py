@@ -40,6 +40,7 @@ class TrainingState(records.Record, kind="TrainingState"):
         "solver": Field(rules.NONE | records.TEXT),
         "steps": Field(rules.Rule("a count", lambda v: type(v) is int and 0 <= v < 2**62)),
         "moments": Field(list_of(list_of(array("f", (1, 2)))), attribute="progress"),
+        "averaging": Field(list_of(list_of(array("f", (1, 2)))), []),
         "curvature": Field(rules.NONE | array("f"), None),
     }
     _caches = ("sweep",)
@@ -56,6 +57,8 @@ class TrainingState(records.Record, kind="TrainingState"):
         self.solver: str | None = None
         # Between short calls, the moments stay in their workspace.
         self.progress: Progress | Workspace = NO_PROGRESS
+        # Under a running mean: the parameters that the solver moves, and the mean of that moment.
+        self.averaging: list[list[Array]] = []
         self.curvature: Array | None = None  # that of BFGS
 
     def progress_of(self, solver: str | None) -> Progress:

@@ -22,24 +22,29 @@ _MANY_EPOCHS = 1000
 
 
 class Task(NamedTuple):
-    """What a sweep does with each batch. The names are those of `engine.Plan`."""
+    """What a sweep does with each batch. Most names are those of `engine.Plan`."""
 
     goal: str
     rule: str = ""
     batch_size: int | None = None  # None is the whole set
     epochs: int = 1  # only a hint
+    sparse_layer: int = 0  # the hidden layer that a sparsity term is on
+    clips: bool = False
+    averages: bool = False
 
 
 @lru_cache
 def _plan_alone(
-    architecture: Architecture, task: Task, rows: int, stored: float, dropout: bool, sparsity: bool
+    architecture: Architecture, task: Task, rows: int, stored: float, terms: tuple[bool, ...]
 ) -> tuple[Plan, float, int]:
     """A plan for one thread, the work of a row, and the threads that would pay."""
-    graph = graph_of(architecture, None, dropout, 0 if sparsity else None)
+    dropout, noise, sparsity = terms
+    graph = graph_of(architecture, None, dropout, noise, task.sparse_layer if sparsity else None)
     batch_size = min(task.batch_size or rows, rows)
     row_work = work_per_row(architecture.layer_sizes, batch_size, stored)
     threads = useful_threads(row_work, batch_size, rows * min(task.epochs, _MANY_EPOCHS))
-    return Plan(graph, task.goal, task.rule, batch_size), row_work, threads
+    plan = Plan(graph, task.goal, task.rule, batch_size, clips=task.clips, averages=task.averages)
+    return plan, row_work, threads
 
 
 class Sweep:
@@ -73,8 +78,7 @@ class Sweep:
             task,
             rows,
             inputs.mean_stored(),
-            objective.dropout != 0,
-            objective.sparsity_weight != 0,
+            (objective.dropout != 0, objective.noise != 0, objective.sparsity_weight != 0),
         )
         if threads > 1:
             parts = kernels.most_threads(plan.graph, plan.batch_size, inputs.is_sparse)

@@ -9,7 +9,7 @@ import numpy as np
 from bpfast.data.arrays import FLOAT64, Array
 from bpfast.engine import Update
 from bpfast.engine.rows.shuffle import shuffle
-from bpfast.model.graph import unflatten
+from bpfast.model.graph import empty_parameters, unflatten
 from bpfast.model.layers import Binding, Layers
 from bpfast.training.job import Call, FitJob
 from bpfast.training.state import NO_PROGRESS, TrainingState
@@ -30,26 +30,25 @@ class Trainer:
     def __init__(self, job: FitJob, model: Layers, binding: Binding) -> None:
         state, solver, objective, rule = job.model.state, job.solver, job.objective, job.solver.rule
         self._job, self._changes = job, dict[str, Any]()
-        if objective.dropout:
+        if objective.dropout or objective.noise:
             self._changes["dropout_seed"] = seed = dropout_seed(state)
             objective = objective._replace(dropout_seed=seed)
         kept, state.sweep = state.sweep if solver.name == state.solver else None, None
-        task = Task("update", rule, solver.batch_size, job.epochs) if rule else None
+        update, task = solver.update, Task("gradient", "", None, job.epochs, job.sparse_layer)
+        if rule:
+            extras = update.clip_norm != 0, update.average != 0
+            task = Task("update", rule, solver.batch_size, job.epochs, job.sparse_layer, *extras)
         self.sweep = sweep = Sweep.prepare(
-            model,
-            binding,
-            job.examples,
-            objective,
-            task or Task("gradient", epochs=job.epochs),
-            solver.update,
-            kept,
+            model, binding, job.examples, objective, task, update, kept
         )
-        self.store = sweep.workspace.store
+        self.store = sweep.workspace.store_average
         if rule and sweep is not kept:
             self._load_progress(state, binding)
+        if update.average and len(state.averaging) == 2:
+            self._resume_average(binding, *state.averaging)
         self._first_step = sweep.workspace.steps
-        if solver.update.warmup_steps or solver.update.cosine_steps:
-            self.set_update(solver.update)
+        if update.warmup_steps or update.cosine_steps:
+            self.set_update(update)
         if solver.shuffle:
             self._begin_order(state)
 
@@ -69,6 +68,13 @@ class Trainer:
                     for moment in moments[: workspace.moments]
                 ],
             )
+
+    def _resume_average(self, binding: Binding, moved: list[Array], mean: list[Array]) -> None:
+        # Only if the model still holds that mean: it may have been edited, or set back to its best.
+        arrays, workspace = binding.arrays, self.sweep.workspace
+        if len(mean) == len(arrays) and all(map(np.array_equal, mean, arrays)):
+            workspace.load([np.require(array, binding.dtype, ["C", "A"]) for array in moved])
+            workspace.load_average(arrays)
 
     def _begin_order(self, state: TrainingState) -> None:
         examples, order = self._job.examples, state.order
@@ -123,6 +129,13 @@ class Trainer:
         if not self.sweep.plan.rule:
             return changes | {"progress": NO_PROGRESS}, []
         changes["progress"] = workspace
+        if self.sweep.plan.averages:
+            graph = self.sweep.plan.graph
+            moved, mean = changes["averaging"] = [
+                empty_parameters(graph, job.dtype) for _ in range(2)
+            ]
+            workspace.store(moved)
+            workspace.store_average(mean)
         if final:
             changes["sweep"] = self.sweep
         return changes, [(workspace.commit,)]

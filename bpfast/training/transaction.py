@@ -82,14 +82,14 @@ class Transaction:
         self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
     ) -> None:
         if kind is not None and (issubclass(kind, Exception) or not self._committed):
-            self._roll_back()
+            self.roll_back()
         elif not self.shows:
             if kind is None or self.usable:
                 carry_over(self._owner, self._before, vars(self.draft))
             else:
-                self._roll_back()
+                self.roll_back()
 
-    def _roll_back(self) -> None:
+    def roll_back(self) -> None:
         calls = self._undo[::-1]
         if self._owner is not None and self._shown is not self._before:
             calls.append((carry_over, self._owner, self._shown, self._before))

@@ -1,6 +1,7 @@
 """Steps that neither a signal handler nor another thread can come between.
 
-Both only run between Python's bytecodes, or where the GIL is let go. Nothing here does either.
+Both only run between Python's bytecodes, or where the GIL is let go. Nothing here does either, and
+the garbage collector, which runs any code, is held back.
 """
 
 cimport cython
@@ -10,6 +11,10 @@ from libc.string cimport memmove
 import os
 
 cnp.import_array()
+
+cdef extern from "Python.h":
+    bint PyGC_Disable()
+    bint PyGC_Enable()
 
 # The identity of each claimed object, with that of its claim.
 cdef dict claims = {}
@@ -21,9 +26,9 @@ if hasattr(os, "register_at_fork"):
 @cython.no_gc_clear
 @cython.auto_pickle(False)
 cdef class Claim:
-    """The sole right to train `model`. It ends with its `with` block, its last reference, or a fork.
+    """The sole right to train `model`, which leaves no lock in it.
 
-    It leaves no lock in the model.
+    It ends with its `with` block, with its last reference, or with a fork.
     """
 
     cdef object model, key
@@ -54,8 +59,13 @@ cdef class Claim:
 def atomically(list calls not None):
     """Make each call, a tuple of a compiled function and its arguments."""
     cdef tuple call
-    for call in calls:
-        call[0](*call[1:])
+    cdef bint collects = PyGC_Disable()
+    try:
+        for call in calls:
+            call[0](*call[1:])
+    finally:
+        if collects:
+            PyGC_Enable()
 
 
 def copy_arrays(list sources not None, list targets not None):
@@ -124,4 +134,9 @@ def snapshot(record, type base not None, tuple left_out not None=()):
     A commit writes only to instances of `base`, to their stored lists, to the arrays in those, and
     to a workspace, which gives way to its committed state. All else is shared.
     """
-    return snapshot_of(record, base, left_out, False)
+    cdef bint collects = PyGC_Disable()
+    try:
+        return snapshot_of(record, base, left_out, False)
+    finally:
+        if collects:
+            PyGC_Enable()
