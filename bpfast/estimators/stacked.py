@@ -13,7 +13,7 @@ from sklearn.utils import check_random_state
 from bpfast import rules
 from bpfast.codec import records
 from bpfast.codec.records import Field
-from bpfast.data.arrays import Array, as_source
+from bpfast.data.arrays import Array, as_source, is_sparse, pieces
 from bpfast.data.labels import single_labels
 from bpfast.engine import Objective
 from bpfast.engine.rows import source as sources
@@ -28,6 +28,10 @@ from bpfast.training.job import check_size
 from bpfast.training.trainer import Trainer
 from bpfast.training.transaction import Transaction
 
+# An autoencoder drops each feature whose variance does not pay for its weights' decay. So the
+# published decay, which suits images, applies in full only from this total variance on.
+_DECAY, _FULL_VARIANCE = 3e-3, 5.0
+
 
 class StackedAutoencoderClassifier(
     ClassifierMixin, Autoencoding, kind="StackedAutoencoderClassifier", public=True
@@ -40,8 +44,11 @@ class StackedAutoencoderClassifier(
     Parameters
     ----------
     hidden_layer_sizes : int or sequence of int, default=(200, 200)
-    sparsity_target, sparsity_weight, weight_decay : float, default=0.1, 3.0, 3e-3
+    sparsity_target, sparsity_weight : float, default=0.1, 3.0
         For the autoencoders, as in `SparseAutoencoder`.
+    weight_decay : float or "auto", default="auto"
+        The autoencoders'. "auto" is 3e-3 where the variances of a layer's inputs sum to 5 or more,
+        and less in proportion where they do not.
     fine_tune : bool, default=True
     max_iter : int, default=400
         The most iterations or epochs of each stage.
@@ -75,6 +82,7 @@ class StackedAutoencoderClassifier(
     _rules: ClassVar[Mapping[str, rules.Rule]] = {
         **Autoencoding._rules,
         "hidden_layer_sizes": rules.COUNT | rules.sequence_of(rules.COUNT, least=1),
+        "weight_decay": rules.NON_NEGATIVE | rules.one_of("auto"),
         "fine_tune": rules.BOOLEAN,
         "classifier_decay": rules.NON_NEGATIVE,
     }
@@ -93,7 +101,7 @@ class StackedAutoencoderClassifier(
         *,
         sparsity_target: float = 0.1,
         sparsity_weight: float = 3.0,
-        weight_decay: float = 3e-3,
+        weight_decay: float | str = "auto",
         fine_tune: bool = True,
         max_iter: int = 400,
         classifier_decay: float = 1e-4,
@@ -155,7 +163,9 @@ class StackedAutoencoderClassifier(
                 train(network, labelled, objective)
 
     def _decay_for(self, table: Any) -> float:
-        return self.weight_decay
+        if not isinstance(self.weight_decay, str):
+            return self.weight_decay
+        return _DECAY * min(1.0, _total_variance(table) / _FULL_VARIANCE)
 
     def predict_proba(self, X: ArrayLike) -> Array:
         """The probability of each of `classes_`, of shape (n_samples, n_classes)."""
@@ -172,3 +182,15 @@ class StackedAutoencoderClassifier(
         self = self._pinned()
         likeliest = np.argmax(self.predict_proba(X), axis=1)
         return self.classes_[likeliest]
+
+
+def _total_variance(table: Any) -> float:
+    sums = squares = 0.0
+    with np.errstate(over="ignore", invalid="ignore"):
+        for piece in pieces(table):
+            values = piece.astype(float)
+            sums += np.asarray(values.sum(axis=0)) / table.shape[0]
+            squares += (values.multiply(values) if is_sparse(values) else values**2).sum()
+        return max(
+            0.0, float(np.nan_to_num(squares / table.shape[0] - np.square(sums).sum(), nan=np.inf))
+        )
