@@ -155,7 +155,7 @@ class MLPClassifier(ClassifierMixin, MLP, kind="MLPClassifier", public=True):
     def predict(self, X: ArrayLike) -> Any:
         """The likeliest class of each row, or an indicator matrix of its labels."""
         self = self._pinned()
-        outputs = self.fitted_network().propagate(self._table(X))
+        outputs = self._outputs(X)
         if not self.is_multilabel():
             return self.classes_.take(decide(outputs, False), mode="clip")
         indicators, sparse = decide(outputs, True), vars(self).get("sparse_labels_")
@@ -163,8 +163,7 @@ class MLPClassifier(ClassifierMixin, MLP, kind="MLPClassifier", public=True):
 
     def predict_proba(self, X: ArrayLike) -> Array:
         """The probability of each of `classes_`, of shape (n_samples, n_classes)."""
-        self = self._pinned()
-        return self.fitted_network().propagate(self._table(X), None, False, True)
+        return self._outputs(X, True)
 
     def predict_log_proba(self, X: ArrayLike) -> Array:
         """The logarithm of `predict_proba`, finite even where a probability rounds to 0."""

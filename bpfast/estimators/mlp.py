@@ -18,7 +18,7 @@ from sklearn.utils import Tags, check_random_state
 from bpfast import catalog, rules
 from bpfast.codec import records
 from bpfast.codec.records import Field
-from bpfast.data.arrays import as_sample_weight, finite_source, mean_weight, training_dtype
+from bpfast.data.arrays import Array, as_sample_weight, finite_source, mean_weight, training_dtype
 from bpfast.data.coding import Coding
 from bpfast.data.labels import as_y
 from bpfast.engine import Objective
@@ -33,8 +33,9 @@ from bpfast.model.initialization import Start, drawn, given, glorot
 from bpfast.model.layers import Layers
 from bpfast.network import Network
 from bpfast.training import solver as solvers
-from bpfast.training.job import NO_SPLIT, FitJob, check_size
+from bpfast.training.job import NO_SPLIT, Call, FitJob, check_size
 from bpfast.training.loop import Fit
+from bpfast.training.repeat import Repeat
 from bpfast.training.solver import BETAS, Options, Solver
 from bpfast.training.transaction import Transaction
 
@@ -65,8 +66,9 @@ class _Stream(NamedTuple):
     read_parameters: Callable[[dict[str, Any]], tuple[Any, ...]]
     parameters: tuple[Any, ...]
     shape: tuple[int, int]  # of X
+    read_y: Callable[[Any], Any]
     coding: Coding
-    job: FitJob  # with no examples
+    repeat: Repeat
 
 
 class MLP(Estimator):
@@ -246,74 +248,75 @@ class MLP(Estimator):
 
     def _fit(self, transaction: Transaction, data: Dataset, validation: tuple[Any, ...]) -> None:
         start = perf_counter()
-        job = self._job(transaction, data, validation, False, None)
+        job = self._job(transaction, data, validation, False, None)[0]
         job = job._replace(deadline=start + (self.max_time or math.inf))
         self._run(transaction, job, data, Monitor(self), True)
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any) -> Self:
-        self._transact(MLP._step, LocalDataset(X, y, sample_weight), classes, goes_on=True)
-        return self
-
-    def _step(self, transaction: Transaction, data: Dataset, classes: Any) -> None:
-        job = self._repeated_job(data, classes)
-        job = job or self._job(transaction, data, _OWN_ROWS, True, classes)
-        # Only partial_fit goes on with the patience, the best loss and the adaptive rate.
-        if self.best_loss_ is None:
-            monitor = Monitor(self)
-        else:
-            monitor = Monitor(self, self.best_loss_, self._no_improvement_count, self._rate_cuts)
-        self._run(transaction, job, data, monitor, False)
-
-    def _run(
-        self, transaction: Transaction, job: FitJob, data: Dataset, monitor: Monitor, warns: bool
-    ) -> None:
-        if (rate := monitor.rate()) is not self.learning_rate_init:
-            update = job.solver.update._replace(learning_rate=rate)
-            job = job._replace(solver=job.solver._replace(update=update))
-        hooks = partial(self._report, monitor), monitor.conclude if warns else None
-        if not has_callbacks(self):
-            Fit(job, transaction, (monitor,), *hooks).run()
-            return
-        with observing(transaction.visible, job.epochs, data.arguments, False) as observers:
-            Fit(job, transaction, (monitor, *observers.watchers), *hooks).run()
-
-    def _report(self, monitor: Monitor, fit: Fit) -> None:
-        history, checkpoint = fit.history, fit.checkpoint
-        self.n_iter_, self.loss_ = len(history.loss), history.final_loss
-        if self.solver not in catalog.QUASI_NEWTON:
-            self.t_ = monitor.rows_before + fit.trainer.rows_done
-        self._no_improvement_count, self._rate_cuts = monitor.patience.stalled, monitor.rate_cuts
-        if checkpoint is None:
-            self.best_loss_ = -monitor.patience.best
-            self.validation_scores_ = self.best_validation_score_ = None
-        else:
-            self.validation_scores_ = monitor.scores_before + checkpoint.scores
-            self.best_loss_, self.best_validation_score_ = None, checkpoint.best_score
-
-    def _repeated_job(self, data: Dataset, classes: Any) -> FitJob | None:
-        """The last `partial_fit`'s job on these rows, if nothing else has changed since."""
-        stream, X = self._stream, data.X
-        if not (
+        data, stream = LocalDataset(X, y, sample_weight), self._stream
+        if (
             stream is not None
             and type(X) is np.ndarray
             and X.shape == stream.shape
             and all(map(is_, stream.read_parameters(self.__dict__), stream.parameters))
-            and stream.job.model.state.sweep is not None
+            and stream.repeat.is_current()
             and (classes is None or np.array_equal(classes, stream.coding[0]))
+            and not has_callbacks(self)
         ):
-            return None
-        model, dtype, _, objective, solver, _, trainer = stream.job[:7]
-        if model.activation is not self.activation or not self._fits(model, stream.coding):
-            return None
-        data.read_y(self._y_reader())
-        examples = data.examples(self._table(X), stream.coding, dtype)
-        if (mean := self._mean_weight(examples, True)) != objective.mean_weight:
-            objective = objective._replace(mean_weight=mean)
-        return FitJob(model, dtype, examples, objective, solver, 1, trainer)
+            with Claim(self):
+                self._repeat(stream, data)
+        else:
+            self._transact(MLP._step, data, classes, goes_on=True)
+        return self
 
-    def _fits(self, network: Any, coding: Coding) -> bool:
-        sizes = network.bind(network.dtype).architecture.layer_sizes
-        return (sizes[0], sizes[-1]) == (self.n_features_in_, coding.output_count)
+    def _step(self, transaction: Transaction, data: Dataset, classes: Any) -> None:
+        job, coding = self._job(transaction, data, _OWN_ROWS, True, classes)
+        repeat = Repeat.of(self._run(transaction, job, data, self._carried_monitor(), False))
+        if repeat is not None and type(data.X) is np.ndarray:
+            read = itemgetter(*[*self._rules, "network_", *{"classes_"} & vars(self).keys()])
+            transaction.visible._stream = _Stream(  # noqa: SLF001 - the estimator behind this draft
+                read, read(vars(self)), data.X.shape, self._y_reader(), coding, repeat
+            )
+
+    def _repeat(self, stream: _Stream, data: LocalDataset) -> None:
+        """`partial_fit`, where only the rows have changed since the last one."""
+        repeat, monitor = stream.repeat, self._carried_monitor()
+        data.read_y(stream.read_y)
+        examples = data.examples(self._table(data.X), stream.coding, repeat.dtype)
+        (total, rows), objective = self._weight_seen, repeat.objective
+        total, rows = total + examples.total_weight, rows + stream.shape[0]
+        if total / rows != objective.mean_weight:
+            objective = objective._replace(mean_weight=mean_weight(total, rows))
+
+        def report(loss: float) -> Call:
+            monitor.judge(1, loss, None)
+            attributes = monitor.attributes(1, loss, stream.shape[0], None)
+            attributes["_weight_seen"] = total, rows
+            return self.__dict__.update, attributes
+
+        repeat.run(examples, objective, monitor.first(repeat.update), report)
+
+    def _carried_monitor(self) -> Monitor:
+        # Only partial_fit goes on with the patience, the best loss and the adaptive rate.
+        if self.best_loss_ is None:
+            return Monitor(self)
+        return Monitor(self, self.best_loss_, self._no_improvement_count, self._rate_cuts)
+
+    def _run(
+        self, transaction: Transaction, job: FitJob, data: Dataset, monitor: Monitor, warns: bool
+    ) -> Fit:
+        def report(fit: Fit) -> None:
+            history, rows = fit.history, fit.trainer.rows_done if job.solver.rule else 0
+            vars(self).update(
+                monitor.attributes(history.epochs, history.final_loss, rows, fit.checkpoint)
+            )
+
+        job = job._replace(solver=job.solver._replace(update=monitor.first(job.solver.update)))
+        with observing(transaction.visible, job.epochs, data.arguments, False) as observers:
+            watchers = monitor, *observers.watchers
+            fit = Fit(job, transaction, watchers, report, monitor.conclude if warns else None)
+            fit.run()
+        return fit
 
     def _job(
         self,
@@ -322,7 +325,7 @@ class MLP(Estimator):
         validation: tuple[Any, ...],
         incremental: bool,
         classes: Any,
-    ) -> FitJob:
+    ) -> tuple[FitJob, Coding]:
         """Check everything, and describe the training."""
         self._check_parameters()
         if incremental and self.early_stopping:
@@ -367,11 +370,7 @@ class MLP(Estimator):
             keeps="workspace" if incremental or self.warm_start else "moments",
         )
         self._stream = None
-        if incremental:
-            read = itemgetter(*[*self._rules, "network_", *{"classes_"} & vars(self).keys()])
-            repeated = job._replace(examples=None, settings={})
-            self._stream = _Stream(read, read(vars(self)), table.shape, coding, repeated)
-        return job
+        return job, coding
 
     def _own_rows_scorer(self, request: HoldOut, X: Any, y: Any, sample_weight: Any) -> Validation:
         table, y = self._table(X), self._y_reader("y_val")(y)
@@ -460,6 +459,14 @@ class MLP(Estimator):
         network = self.network_
         network.n_threads = self.n_threads
         return network
+
+    def _outputs(self, X: Any, complement: bool = False) -> Array:
+        network = self.fitted_network()
+        table = self._table(X)
+        # As `_pinned` would, at less cost to one row.
+        if self.network_ is not network:
+            return self._outputs(X, complement)
+        return network.propagate(table, None, False, complement)
 
     def _mean_weight(self, examples: Any, incremental: bool) -> float:
         total, rows = examples.total_weight, examples.row_count

@@ -132,8 +132,7 @@ class MLPRegressor(RegressorMixin, MLP, kind="MLPRegressor", public=True):
 
     def predict(self, X: ArrayLike) -> Array:
         """The targets, of shape (n_samples,) or (n_samples, n_outputs)."""
-        self = self._pinned()
-        outputs = self.fitted_network().propagate(self._table(X))
+        outputs = self._outputs(X)
         return outputs.ravel() if outputs.shape[1] == 1 else outputs
 
     def _coding(

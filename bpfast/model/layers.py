@@ -203,9 +203,11 @@ class Layers(records.Record):
 
     def bind(self, dtype: np.dtype, part: range | None = None, of_rows: bool = False) -> Binding:
         """The parameters in `dtype` or, `of_rows`, in the precision for rows of that dtype."""
-        key, settings = (dtype, part, of_rows), self._settings()
+        key = dtype.char, part, of_rows
+        settings = self.activation, self.output_activation, self.precision, self.residual
+        groups = self.groups(part) if part else (self.weights, self.biases, self.gains, self.shifts)
         binding = self._bindings.get(key)
-        if binding and binding[0] == settings and binding[4].reads(*self.groups(part)):
+        if binding and binding[0] == settings and binding[4].reads(*groups):
             return binding
         architecture = self.architecture()
         dtype = self._dtype_for(dtype) if of_rows else dtype
@@ -213,13 +215,10 @@ class Layers(records.Record):
         predictor = engine.kernels(dtype).Predictor(graph_of(architecture, part), arrays)
         kept = {} if binding else dict(self._bindings)
         binding = Binding(settings, architecture, dtype, arrays, predictor)
-        if type(self.activation) in (str, tuple) and predictor.reads(*self.groups(part)):
+        if type(self.activation) in (str, tuple) and predictor.reads(*groups):
             kept[key] = binding
         self._bindings = kept
         return binding
-
-    def _settings(self) -> tuple[object, ...]:
-        return self.activation, self.output_activation, self.precision, self.residual
 
     def _dtype_for(self, rows: np.dtype) -> np.dtype:
         """Under "auto", the precision of the rows and the weights together."""

@@ -78,6 +78,7 @@ class Fit:
     """
 
     checkpoint: Checkpoint | None = None
+    is_long = False  # whether it has had to show its progress
     _iterate: Callable[[list[Array]], None] | None = None  # stores that of a quasi-Newton solver
     _result: Callable[[list[Array]], None] | None = None  # stores the best weights, at the end
     _curvature: Array | None = None
@@ -113,7 +114,8 @@ class Fit:
         with Claim(self.job.model.state):
             self.prepare()
             job = self.job
-            self._commit_at = perf_counter() + _COMMIT_SECONDS
+            wait = _COMMIT_SECONDS if self.transaction.shows else math.inf
+            self._look_at = min(perf_counter() + wait, job.deadline)
             try:
                 if job.validation is not None:
                     self.checkpoint = Checkpoint(self._model, self._binding.arrays, job.validation)
@@ -185,8 +187,8 @@ class Fit:
         for watcher in self._watchers:
             if watcher(self):
                 history.converged = True
-        if history.converged:
-            return True
+        if history.converged or perf_counter() < self._look_at:
+            return history.converged
         if len(history.loss) == self.job.epochs:
             history.out_of_time = perf_counter() > self.job.deadline
             return True
@@ -198,10 +200,11 @@ class Fit:
         if now > self.job.deadline:
             self.history.out_of_time = True
             return True
-        if now > self._commit_at and self.transaction.shows and self._has_moved():
+        if now > self._look_at and self._has_moved():
+            self.is_long = True
             self.commit()
             spent = perf_counter() - now
-            self._commit_at = now + max(_COMMIT_SECONDS, _COMMIT_ODDS * spent)
+            self._look_at = min(now + max(_COMMIT_SECONDS, _COMMIT_ODDS * spent), self.job.deadline)
         return False
 
     def _has_moved(self) -> bool:

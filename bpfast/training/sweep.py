@@ -91,9 +91,7 @@ class Sweep:
         self = earlier if fits and earlier is not None else cls(kernels, plan)
         if not self.workspace.load(binding.arrays):
             model.refuse_non_finite(binding.dtype)
-        if objective is not self._objective or update is not self._update:
-            self.workspace.configure(objective, update)
-            self._objective, self._update = objective, update
+        self.configure(objective, update)
         brief = plan.threads == 1 and is_brief(row_work, rows)
         self._pacer, self.rows_done = None if brief else Pacer(plan.threads, row_work), 0
         self.bind(examples, examples.rows)
@@ -103,6 +101,11 @@ class Sweep:
         """Take the rows in this order, which may change between sweeps."""
         self.workspace.bind(examples.inputs, examples.targets, examples.sample_weight, order)
         self._row_count = examples.inputs.shape[0] if order is None else len(order)
+
+    def configure(self, objective: Objective, update: Update | None) -> None:
+        if objective is not self._objective or update is not self._update:
+            self.workspace.configure(objective, update)
+            self._objective, self._update = objective, update
 
     def set_update(self, update: Update) -> None:
         self._update = None

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping
-from operator import attrgetter, setitem
+from operator import setitem
 from types import TracebackType
 from typing import Any, Self
 
@@ -11,15 +11,18 @@ from numpy.random import RandomState
 
 from bpfast.codec.records import snapshot
 from bpfast.data.arrays import Array
-from bpfast.engine.platform.atomic import atomically, carry_over, copy_arrays
+from bpfast.engine.platform.atomic import are_writable, atomically, carry_over, copy_arrays
 from bpfast.engine.rows.shuffle import Rewind
 from bpfast.model.layers import Binding
 from bpfast.training.job import Call
 from bpfast.training.state import Trainable
 
-# Others draw from NumPy's global stream too, so it is never put back.
 _GLOBAL_STREAM = getattr(np.random.rand, "__self__", None)
-_is_writable = attrgetter("flags.writeable")
+
+
+def is_own_stream(random: RandomState) -> bool:
+    """Others draw from NumPy's global stream too, so it is never put back."""
+    return random is not _GLOBAL_STREAM
 
 
 class Transaction:
@@ -49,7 +52,7 @@ class Transaction:
 
     def protect_stream(self, random: RandomState) -> None:
         """If the call fails, take back the draws that it makes from here on."""
-        if random is not _GLOBAL_STREAM:
+        if is_own_stream(random):
             self._undo.append((Rewind(random),))
 
     def protect_model(self, model: Trainable, binding: Binding) -> None:
@@ -104,14 +107,11 @@ def writing(
     They go in place, except over arrays that cannot take them.
     """
     arrays, changes = binding.arrays, {**settings, "dtype": binding.dtype}
-    if not (binding.predictor.reads(*model.groups()) and _are_writable(arrays)):
+    distinct = len(set(map(id, arrays))) == len(arrays)
+    if not (distinct and are_writable(arrays) and binding.predictor.reads(*model.groups())):
         arrays = _writable(arrays)
         changes |= model.grouped(arrays)
     return [(store, arrays), (vars(model).update, changes), (setitem, model.revision, 0, object())]
-
-
-def _are_writable(arrays: list[Array]) -> bool:
-    return all(map(_is_writable, arrays)) and len(set(map(id, arrays))) == len(arrays)
 
 
 def _writable(arrays: list[Array]) -> list[Array]:

@@ -81,6 +81,14 @@ def copy_arrays(list sources not None, list targets not None):
         memmove(cnp.PyArray_DATA(target), cnp.PyArray_DATA(source), cnp.PyArray_NBYTES(source))
 
 
+def are_writable(list arrays not None):
+    """Whether each of these can be written to in place."""
+    for array in arrays:
+        if not (cnp.PyArray_Check(array) and cnp.PyArray_ISWRITEABLE(array)):
+            return False
+    return True
+
+
 def carry_over(owner, dict before not None, dict after not None):
     """Change the attributes of `owner` in the ways in which `after` differs from `before`.
 
