@@ -18,11 +18,11 @@ from bpfast.engine.platform.simd cimport (
     load,
     max_across,
     maximum,
+    minimum,
     splat,
     store,
     sum_across,
     vec,
-    where_greater,
 )
 
 cdef enum:
@@ -31,10 +31,14 @@ cdef enum:
     # The pairs (s, y) that L-BFGS keeps: SciPy's number.
     MEMORY = 10
     # A pass over many vectors takes this many values of each in turn. Four such pieces fit in
-    # the first cache.
-    PIECE = 1024
+    # the second cache.
+    PIECE = 8192
     # The rows of H that a pass takes together. Each needs four registers. It divides LINE.
     PANEL = 4
+
+# H's scale grows without end. Past this, it is multiplied into the triangle, long before either
+# could overflow or underflow.
+cdef double LARGEST_SCALE = 1e30
 
 
 cdef inline Py_ssize_t padded(Py_ssize_t count) noexcept nogil:
@@ -61,6 +65,13 @@ cdef inline double dot(const double* a, const double* b, Py_ssize_t n) noexcept 
     for i in range(n // LANES):
         products = fma(load(a + i * LANES), load(b + i * LANES), products)
     return total(products)
+
+
+cdef inline void rescale(double* out, double a, const double* x, Py_ssize_t n) noexcept nogil:
+    # out = a x
+    cdef Py_ssize_t i
+    for i in range(n // LANES):
+        store(out + i * LANES, splat(a) * load(x + i * LANES))
 
 
 cdef inline void combine(
@@ -194,7 +205,7 @@ cdef class RecentSteps:
             self.updates += 1
         cdef Py_ssize_t n = self.line.n
         cdef double* s = self.pair(self.updates - 1)
-        combine(s, step, self.line.direction, 0, self.line.direction, n)
+        rescale(s, step, self.line.direction, n)
         combine(s + n, 1, self.line.g, -1, self.line.origin_gradient, n)
 
     cdef void take_products(self, bint is_new) noexcept nogil:
@@ -258,7 +269,7 @@ cdef class RecentSteps:
             scale = self.solve(of_s, of_y)
             while first < n:
                 size, direction = min(<Py_ssize_t>PIECE, n - first), self.line.direction + first
-                combine(direction, -scale, self.line.g + first, 0, self.line.g + first, size)
+                rescale(direction, -scale, self.line.g + first, size)
                 for age in range(self.updates):
                     s = self.pair(age) + first
                     add_both(direction, -of_s[age], s, scale * of_y[age], s + n, size)
@@ -267,9 +278,9 @@ cdef class RecentSteps:
         return slope
 
 
-# H is kept as the lower triangle L of H = L + L.T, in which the diagonal is halved. L lies in the
-# order that a pass reads it: by panels of PANEL rows, then by groups of LANES columns, then by
-# row. A panel ends with the cache line that holds its diagonal, and is zero to the right of that.
+# H is kept as scale * (L + L.T), where L is a lower triangle. L lies in the order that a pass reads
+# it: by panels of PANEL rows, then by groups of LANES columns, then by row. A panel ends with the
+# cache line that holds its diagonal, and is zero to the right of the diagonal.
 
 cdef inline Py_ssize_t panel_start(Py_ssize_t row) noexcept nogil:
     cdef Py_ssize_t above = row // LINE * LINE
@@ -281,8 +292,7 @@ cdef inline Py_ssize_t place(Py_ssize_t row, Py_ssize_t column) noexcept nogil:
 
 
 cdef struct Change:
-    # H becomes scale * H + s p.T + u q.T, which is symmetric.
-    double scale
+    # Adds s p.T + u q.T, which is symmetric, to L + L.T.
     double* s
     double* p
     double* u
@@ -308,15 +318,17 @@ cdef inline void change_and_multiply_group(
     double* product,
 ) noexcept nogil:
     cdef vec p = load(change.p + column), q = load(change.q + column), g_here = load(g + column)
-    cdef vec sums = load(product + column), value, term, past
+    cdef vec sums = load(product + column), value, share
     cdef int r
     for r in range(PANEL):
-        term = fma(rows.s[r], p, rows.u[r] * q)
+        value = load(group + r * LANES)
         if has_diagonal:
-            past = lane_numbers() + splat(column - row - r)
-            term = where_greater(splat(0), past, term, splat(0.5) * term)
-            term = where_greater(past, splat(0), splat(0), term)
-        value = fma(splat(change.scale), load(group + r * LANES), term)
+            # 1 to the left of the diagonal, a half on it, and 0 to the right.
+            share = splat(row + r - column + 0.5) - lane_numbers()
+            share = maximum(splat(0), minimum(splat(1), share))
+            value = fma(share, fma(rows.s[r], p, rows.u[r] * q), value)
+        else:
+            value = fma(rows.s[r], p, fma(rows.u[r], q, value))
         store(group + r * LANES, value)
         rows.sums[r] = fma(value, g_here, rows.sums[r])
         sums = fma(value, rows.g[r], sums)
@@ -324,29 +336,27 @@ cdef inline void change_and_multiply_group(
 
 
 cdef void change_and_multiply(
-    double* triangle, Py_ssize_t n, Change change, const double* g, double* product
+    double* triangle, Py_ssize_t n, Change change, const double* g, double* product, bint upwards
 ) noexcept nogil:
-    # Applies the change to H, and sets product = H g.
+    # Applies the change, and sets product = (L + L.T) g.
+    cdef double* values
     cdef Rows rows
     cdef Py_ssize_t panel, row, group, whole
     cdef int r
     memset(product, 0, n * sizeof(double))
     for panel in range(n // PANEL):
-        row = panel * PANEL
+        row = n - (panel + 1) * PANEL if upwards else panel * PANEL
+        values = triangle + panel_start(row)
         for r in range(PANEL):
             rows.s[r], rows.u[r] = splat(change.s[row + r]), splat(change.u[row + r])
             rows.g[r], rows.sums[r] = splat(g[row + r]), splat(0)
         whole = row // LINE * LINE // LANES
         for group in range(whole):
-            change_and_multiply_group(
-                triangle, row, group * LANES, False, &rows, change, g, product
-            )
-            triangle += PANEL * LANES
+            change_and_multiply_group(values, row, group * LANES, False, &rows, change, g, product)
+            values += PANEL * LANES
         for group in range(whole, whole + LINE // LANES):
-            change_and_multiply_group(
-                triangle, row, group * LANES, True, &rows, change, g, product
-            )
-            triangle += PANEL * LANES
+            change_and_multiply_group(values, row, group * LANES, True, &rows, change, g, product)
+            values += PANEL * LANES
         for r in range(PANEL):
             product[row + r] += total(rows.sums[r])
 
@@ -362,7 +372,9 @@ cdef class InverseHessian:
     cdef Line line
     cdef object storage
     cdef double* triangle
-    cdef double* product  # H g, without the waiting change
+    cdef double scale
+    cdef bint upwards
+    cdef double* product  # (L + L.T) g, without the waiting change
     cdef Change waiting
 
     def __cinit__(self, Line line not None):
@@ -371,16 +383,18 @@ cdef class InverseHessian:
         self.storage = aligned_zeros(5 * n + panel_start(n))
         self.product = address(self.storage)
         self.waiting = Change(
-            1, self.product + n, self.product + 2 * n, self.product + 3 * n, self.product + 4 * n
+            self.product + n, self.product + 2 * n, self.product + 3 * n, self.product + 4 * n
         )
         self.triangle = self.product + 5 * n
 
     cdef void drop_change(self) noexcept nogil:
-        self.waiting.scale = 1
         memset(self.waiting.s, 0, 4 * self.line.n * sizeof(double))
 
     cdef void multiply(self) noexcept nogil:
-        change_and_multiply(self.triangle, self.line.n, self.waiting, self.line.g, self.product)
+        cdef Py_ssize_t n = self.line.n
+        # Each pass starts where the last one ended, with what is still in the cache.
+        self.upwards = not self.upwards
+        change_and_multiply(self.triangle, n, self.waiting, self.line.g, self.product, self.upwards)
         self.drop_change()
 
     def reset(self, double scale):
@@ -390,8 +404,9 @@ cdef class InverseHessian:
             self.drop_change()
             memset(self.triangle, 0, panel_start(n) * sizeof(double))
             for i in range(self.line.count):
-                self.triangle[place(i, i)] = scale / 2
-            combine(self.product, scale, self.line.g, 0, self.line.g, n)
+                self.triangle[place(i, i)] = 0.5
+            memcpy(self.product, self.line.g, n * sizeof(double))
+        self.scale = scale
 
     def load(self, const double[:] lower not None):
         """Set H from its lower triangle, row after row."""
@@ -405,6 +420,7 @@ cdef class InverseHessian:
                     i += 1
                 self.triangle[place(row, row)] /= 2
             self.multiply()
+        self.scale = 1
 
     def store(self, double[:] lower not None):
         """The reverse of `load`."""
@@ -414,7 +430,7 @@ cdef class InverseHessian:
             self.multiply()
             for row in range(count):
                 for column in range(row + 1):
-                    lower[i] = self.triangle[place(row, column)]
+                    lower[i] = self.scale * self.triangle[place(row, column)]
                     i += 1
                 lower[i - 1] *= 2
 
@@ -424,16 +440,21 @@ cdef class InverseHessian:
         cdef double yhy
         with nogil:
             self.multiply()
-            combine(self.waiting.s, step, self.line.direction, 0, self.line.direction, n)
+            if not 1 / LARGEST_SCALE < self.scale < LARGEST_SCALE:
+                rescale(self.triangle, self.scale, self.triangle, panel_start(n))
+                rescale(self.product, self.scale, self.product, n)
+                self.scale = 1
+            rescale(self.waiting.s, step, self.line.direction, n)
             # The direction was -H times the gradient at the origin, so u is H y.
-            combine(self.waiting.u, 1, self.product, 1, self.line.direction, n)
+            combine(self.waiting.u, self.scale, self.product, 1, self.line.direction, n)
             yhy = dot(self.waiting.u, self.line.g, n)
             yhy -= dot(self.waiting.u, self.line.origin_gradient, n)
         return yhy
 
     def change(self, double scale, double ss, double su, double uu):
         """After `observe`, make H = scale H + ss s s.T + su (s u.T + u s.T) + uu u u.T; u = H y."""
-        self.waiting.scale = scale
+        self.scale *= scale
+        ss, su, uu = ss / self.scale, su / self.scale, uu / self.scale
         combine(self.waiting.p, ss, self.waiting.s, su, self.waiting.u, self.line.n)
         combine(self.waiting.q, su, self.waiting.s, uu, self.waiting.u, self.line.n)
 
@@ -442,6 +463,6 @@ cdef class InverseHessian:
         cdef Py_ssize_t n = self.line.n
         cdef Change change = self.waiting
         cdef double pg = dot(change.p, self.line.g, n), qg = dot(change.q, self.line.g, n)
-        combine(self.line.direction, -change.scale, self.product, 0, self.product, n)
-        add_both(self.line.direction, -pg, change.s, -qg, change.u, n)
+        rescale(self.line.direction, -self.scale, self.product, n)
+        add_both(self.line.direction, -self.scale * pg, change.s, -self.scale * qg, change.u, n)
         return self.line.begin(0, n)

@@ -61,7 +61,7 @@ def test_a_gradient_without_a_finite_length_has_no_slope(target, value, random):
         assert np.isnan(line.measure())
 
 
-@given(st.integers(1, 40) | st.sampled_from([1023, 1024, 1025, 2500]), seeds)
+@given(st.integers(1, 40) | st.sampled_from([8191, 8193, 17_000]), seeds)
 def test_recent_steps_equal_the_two_loop_recursion(target, count, seed):
     random = np.random.RandomState(seed)
     line, pairs = line_with_gradient(count, random), []
@@ -103,6 +103,18 @@ def test_the_inverse_hessian_equals_a_dense_matrix(target, count, seed, loaded):
             dense = scale * dense + np.outer(s, ss * s + su * u) + np.outer(u, su * s + uu * u)
     matrix.store(stored := np.empty(len(lower[0])))
     assert_allclose(stored, dense[lower], atol=1e-10)
+
+
+def test_a_scale_that_grows_without_end_does_not_overflow(target):
+    line = compiled().Line(np.zeros(1))
+    line.gradient[:] = 1
+    matrix = compiled().InverseHessian(line)
+    matrix.reset(1.0)
+    for _ in range(2000):
+        check_aim(line, matrix, -line.gradient)
+        matrix.observe(1.0)
+        # H = 2 H - s s.T, which is 1 again, exactly.
+        matrix.change(2.0, -1.0, 0.0, 0.0)
 
 
 def test_a_triangle_of_another_size_is_refused(target, random):
