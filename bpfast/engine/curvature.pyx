@@ -24,6 +24,7 @@ from bpfast.engine.platform.simd cimport (
     sum_across,
     vec,
 )
+from bpfast.engine.platform.team cimport Member, Team, run_alone
 
 cdef enum:
     # Vectors are padded with zeros to whole cache lines of this many values, so no loop has a tail.
@@ -35,6 +36,11 @@ cdef enum:
     PIECE = 8192
     # The rows of H that a pass takes together. Each needs four registers. It divides LINE.
     PANEL = 4
+    # Threads share H in parts, whose number depends only on its size, so that no bit depends on
+    # the threads. A part has at most this many values, about the second cache's worth...
+    PART = 150_000
+    # ...unless there would be more parts than this. Each adds a vector to sum up.
+    MOST_PARTS = 16
 
 # H's scale grows without end. Past this, it is multiplied into the triangle, long before either
 # could overflow or underflow.
@@ -335,30 +341,59 @@ cdef inline void change_and_multiply_group(
     store(product + column, sums)
 
 
-cdef void change_and_multiply(
-    double* triangle, Py_ssize_t n, Change change, const double* g, double* product, bint upwards
+cdef inline void change_and_multiply_panel(
+    double* values, Py_ssize_t row, Change change, const double* g, double* product
 ) noexcept nogil:
-    # Applies the change, and sets product = (L + L.T) g.
-    cdef double* values
     cdef Rows rows
-    cdef Py_ssize_t panel, row, group, whole
+    cdef Py_ssize_t group, whole = row // LINE * LINE // LANES
     cdef int r
-    memset(product, 0, n * sizeof(double))
-    for panel in range(n // PANEL):
-        row = n - (panel + 1) * PANEL if upwards else panel * PANEL
-        values = triangle + panel_start(row)
-        for r in range(PANEL):
-            rows.s[r], rows.u[r] = splat(change.s[row + r]), splat(change.u[row + r])
-            rows.g[r], rows.sums[r] = splat(g[row + r]), splat(0)
-        whole = row // LINE * LINE // LANES
-        for group in range(whole):
-            change_and_multiply_group(values, row, group * LANES, False, &rows, change, g, product)
-            values += PANEL * LANES
-        for group in range(whole, whole + LINE // LANES):
-            change_and_multiply_group(values, row, group * LANES, True, &rows, change, g, product)
-            values += PANEL * LANES
-        for r in range(PANEL):
-            product[row + r] += total(rows.sums[r])
+    for r in range(PANEL):
+        rows.s[r], rows.u[r] = splat(change.s[row + r]), splat(change.u[row + r])
+        rows.g[r], rows.sums[r] = splat(g[row + r]), splat(0)
+    for group in range(whole):
+        change_and_multiply_group(values, row, group * LANES, False, &rows, change, g, product)
+        values += PANEL * LANES
+    for group in range(whole, whole + LINE // LANES):
+        change_and_multiply_group(values, row, group * LANES, True, &rows, change, g, product)
+        values += PANEL * LANES
+    for r in range(PANEL):
+        product[row + r] += total(rows.sums[r])
+
+
+cdef struct Pass:
+    double* triangle
+    Py_ssize_t n
+    int parts
+    Change change
+    const double* g
+    double* products  # (parts, n)
+    # Each pass starts where the last one ended, with what is still in the cache.
+    bint upwards
+
+
+cdef inline Py_ssize_t first_row(const Pass* work, int part) noexcept nogil:
+    # Parts have about equal areas.
+    return padded(<Py_ssize_t>(work.n * sqrt(part / <double>work.parts)))
+
+
+cdef void change_and_multiply(void* task, Member* me) noexcept nogil:
+    # Applies the change, and gives each part its share of (L + L.T) g, up to its last row.
+    cdef const Pass* work = <Pass*>task
+    cdef int first = work.parts * me.index // me.count
+    cdef int last = work.parts * (me.index + 1) // me.count - 1
+    cdef int turn, part
+    cdef Py_ssize_t top, bottom, panel, row
+    cdef double* product
+    for turn in range(last - first + 1):
+        part = last - turn if work.upwards else first + turn
+        top, bottom = first_row(work, part), first_row(work, part + 1)
+        product = work.products + part * work.n
+        memset(product, 0, bottom * sizeof(double))
+        for panel in range((bottom - top) // PANEL):
+            row = bottom - (panel + 1) * PANEL if work.upwards else top + panel * PANEL
+            change_and_multiply_panel(
+                work.triangle + panel_start(row), row, work.change, work.g, product
+            )
 
 
 cdef check_triangle(Py_ssize_t values, Py_ssize_t rows):
@@ -374,27 +409,45 @@ cdef class InverseHessian:
     cdef double* triangle
     cdef double scale
     cdef bint upwards
+    cdef int parts
+    cdef double* products
     cdef double* product  # (L + L.T) g, without the waiting change
     cdef Change waiting
 
     def __cinit__(self, Line line not None):
         cdef Py_ssize_t n = line.n
         self.line = line
-        self.storage = aligned_zeros(5 * n + panel_start(n))
+        self.parts = 1
+        while self.parts < MOST_PARTS and panel_start(n) > self.parts * <Py_ssize_t>PART:
+            self.parts *= 2
+        self.storage = aligned_zeros((5 + self.parts) * n + panel_start(n))
         self.product = address(self.storage)
         self.waiting = Change(
             self.product + n, self.product + 2 * n, self.product + 3 * n, self.product + 4 * n
         )
-        self.triangle = self.product + 5 * n
+        self.products = self.product + 5 * n
+        self.triangle = self.products + self.parts * n
 
     cdef void drop_change(self) noexcept nogil:
         memset(self.waiting.s, 0, 4 * self.line.n * sizeof(double))
 
-    cdef void multiply(self) noexcept nogil:
+    cdef void multiply(self, Team team, int threads) noexcept nogil:
         cdef Py_ssize_t n = self.line.n
-        # Each pass starts where the last one ended, with what is still in the cache.
+        cdef int part
         self.upwards = not self.upwards
-        change_and_multiply(self.triangle, n, self.waiting, self.line.g, self.product, self.upwards)
+        cdef Pass work = Pass(
+            self.triangle, n, self.parts, self.waiting, self.line.g, self.products, self.upwards
+        )
+        if team is None:
+            run_alone(change_and_multiply, &work)
+        else:
+            team.run(change_and_multiply, &work, min(threads, self.parts))
+        memset(self.product, 0, n * sizeof(double))
+        for part in range(self.parts):
+            combine(
+                self.product, 1, self.product, 1, self.products + part * n,
+                first_row(&work, part + 1),
+            )
         self.drop_change()
 
     def reset(self, double scale):
@@ -419,7 +472,7 @@ cdef class InverseHessian:
                     self.triangle[place(row, column)] = lower[i]
                     i += 1
                 self.triangle[place(row, row)] /= 2
-            self.multiply()
+            self.multiply(None, 1)
         self.scale = 1
 
     def store(self, double[:] lower not None):
@@ -427,19 +480,19 @@ cdef class InverseHessian:
         cdef Py_ssize_t row, column, count = self.line.count, i = 0
         check_triangle(lower.shape[0], count)
         with nogil:
-            self.multiply()
+            self.multiply(None, 1)
             for row in range(count):
                 for column in range(row + 1):
                     lower[i] = self.scale * self.triangle[place(row, column)]
                     i += 1
                 lower[i - 1] *= 2
 
-    def observe(self, double step):
+    def observe(self, double step, Team team=None, int threads=1):
         """Take in the move of `step` along the line. Returns y . H y."""
         cdef Py_ssize_t n = self.line.n
         cdef double yhy
         with nogil:
-            self.multiply()
+            self.multiply(team, threads)
             if not 1 / LARGEST_SCALE < self.scale < LARGEST_SCALE:
                 rescale(self.triangle, self.scale, self.triangle, panel_start(n))
                 rescale(self.product, self.scale, self.product, n)

@@ -5,6 +5,7 @@ Throughout, s is an iteration's step, y is its change of gradient, and the gain 
 
 import math
 from collections import deque
+from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -12,10 +13,14 @@ import numpy as np
 
 from bpfast import engine
 from bpfast.data.arrays import Array
+from bpfast.engine.platform.team import Team
 from bpfast.training.line_search import LONGEST_STEP
 
 if TYPE_CHECKING:
     from bpfast.engine.curvature import InverseHessian, Line, RecentSteps
+
+# Gives a team, if there is one, and how many of its threads to use just now.
+Threads = Callable[[], tuple[Team | None, int]]
 
 # BFGS judges its progress over this many iterations. Over 10, a slow stretch can look like the end.
 WINDOW = 30
@@ -66,8 +71,8 @@ class FullEstimate:
 
     runs_to_rounding = True
 
-    def __init__(self, line: "Line", saved: Array | None) -> None:
-        self._line, self._count = line, len(line.point)
+    def __init__(self, line: "Line", saved: Array | None, threads: Threads) -> None:
+        self._line, self._count, self._threads = line, len(line.point), threads
         self._shape = (self._count * (self._count + 1) // 2 + 1,)
         self._matrix: InverseHessian = compiled().InverseHessian(line)
         self._gains: deque[float] = deque(maxlen=WINDOW)
@@ -101,7 +106,7 @@ class FullEstimate:
     def learn(self, step: float, sy: float, gain: float) -> None:
         self._gain = gain
         self._gains.append(gain)
-        yhy = self._matrix.observe(step)
+        yhy = self._matrix.observe(step, *self._threads())
         if not (sy > 0 and yhy > 0):
             return
         b, h = -step * step * self._slope / sy, yhy / sy

@@ -1,7 +1,7 @@
 """L-BFGS and self-scaled BFGS, on any function of a vector.
 
-They call no BLAS, start no threads, and change nothing in the process. Both step along -H g,
-where g is the gradient and H estimates the inverse of the Hessian. `curvature` holds the rest.
+They call no BLAS, start no threads of their own, and change nothing in the process. Both step
+along -H g, where g is the gradient and H, from `curvature`, estimates the inverse of the Hessian.
 """
 
 import math
@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from bpfast.data.arrays import Array
-from bpfast.training.curvature import FullEstimate, LimitedEstimate, compiled
+from bpfast.training.curvature import FullEstimate, LimitedEstimate, Threads, compiled
 from bpfast.training.line_search import search
 
 if TYPE_CHECKING:
@@ -75,13 +75,15 @@ def minimize(
     accept: Callable[[Array, float], bool],
     limits: Limits,
     curvature: Array | None = None,
+    threads: Threads = lambda: (None, 1),
 ) -> Outcome:
     """Minimise a function by "lbfgs" or "bfgs", from the float64 vector `start`.
 
     `evaluate(point, gradient)` fills `gradient` and returns the loss, and either may be
     non-finite. `accept(point, loss)` follows each iteration, and a true result stops. Both are
     always given the same arrays, and must not change `point`. `curvature` is that of an earlier
-    outcome. Neither it nor `start` is written to.
+    outcome. Neither it nor `start` is written to. BFGS borrows the `threads` of `evaluate` for its
+    pass over H, which changes no bit of the result.
 
     L-BFGS takes the iterates of SciPy's L-BFGS-B without bounds, up to rounding.
     """
@@ -94,7 +96,7 @@ def minimize(
         return Outcome(loss, True, None, curvature)
     if solver == "lbfgs":
         return _descend(line, LimitedEstimate(line), loss, evaluate, accept, limits)
-    estimate = FullEstimate(line, curvature)
+    estimate = FullEstimate(line, curvature, threads)
     outcome = _descend(line, estimate, loss, evaluate, accept, limits)
     return outcome._replace(curvature=estimate.saved())
 

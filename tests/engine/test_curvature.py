@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
+from bpfast.engine.platform.team import Team
 from bpfast.training.curvature import compiled
 
 seeds = st.integers(0, 2**31)
@@ -103,6 +104,25 @@ def test_the_inverse_hessian_equals_a_dense_matrix(target, count, seed, loaded):
             dense = scale * dense + np.outer(s, ss * s + su * u) + np.outer(u, su * s + uu * u)
     matrix.store(stored := np.empty(len(lower[0])))
     assert_allclose(stored, dense[lower], atol=1e-10)
+
+
+@pytest.mark.parametrize("count", [5, 600, 1001, 2300])
+def test_threads_change_no_bit_of_the_product(target, count, random):
+    lower, gradients = random.randn(count * (count + 1) // 2), random.randn(3, count)
+    dense = np.zeros((count, count))
+    dense[np.tril_indices(count)] = lower
+    dense += np.tril(dense, -1).T
+    points = []
+    for threads in (1, 2, 3, 20):
+        line, team = compiled().Line(np.zeros(count)), Team(threads)
+        matrix = compiled().InverseHessian(line)
+        matrix.load(lower)
+        for line.gradient[:] in gradients:
+            matrix.observe(1.0, team, threads)
+            check_aim(line, matrix, -dense @ line.gradient)
+        team.close()
+        points.append(line.point)
+    assert_array_equal(points, [points[0]] * 4)
 
 
 def test_a_scale_that_grows_without_end_does_not_overflow(target):
