@@ -125,7 +125,7 @@ def _descend(
             line.retreat()
             if estimate.restart():
                 continue
-            if iterations and estimate.runs_to_rounding:
+            if estimate.runs_to_rounding:
                 return Outcome(loss, True, None)
             return Outcome(loss, False, "No step down the gradient lowers the loss.")
         before, (step, loss, new_slope) = loss, found
