@@ -109,11 +109,11 @@ def test_losses_and_error_signals_are_the_twins(target, graph, rows, sparse, thr
 
 
 @pytest.mark.parametrize("feature", FEATURES)
-@pytest.mark.parametrize("hidden", ["sigmoid", "gelu", "silu"])
+@pytest.mark.parametrize("hidden", ["gelu", "silu"])
 def test_gradients_are_the_central_differences_of_the_loss(feature, hidden, random):
+    if "sparsity_weight" in FEATURES[feature]:
+        hidden = "sigmoid"  # the term needs means between 0 and 1
     problem = Problem.draw((7, 7, 7, 3), 30, np.float64, hidden, alpha=0.2, **FEATURES[feature])
-    for name in ("biases.0", "biases.1"):
-        problem[name][:] += 0.3  # keeps the means that the sparsity term takes above 0
     gradient, step = problem.gradient()[1], 1e-6
     for array, part in zip(problem.arrays, gradient, strict=True):
         direction, start, losses = random.randn(*array.shape), array.copy(), []
@@ -166,6 +166,7 @@ def test_the_table_of_parameters_may_be_in_any_order():
 def test_sparsity_holds_beyond_the_rows_that_are_kept():
     settings = {**SPARSITY, "norm": True, "sparse_layer": 1, "noise": 0.1}
     problem = Problem.draw((3, 300, 300, 2), 2500, np.float64, "sigmoid", **settings)
+    problem["gains.1"][:] /= 4  # a mean near 1 would magnify rounding
     problem.check_gradient(threads=[2])
 
 
