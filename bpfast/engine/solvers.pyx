@@ -61,6 +61,14 @@ cdef struct Parameter:
     Py_ssize_t place         # the values start here in a replica
 
 
+cdef struct Rates:
+    # Those of Step, before a parameter's own factors.
+    double rate
+    double shrinkage
+    double decay
+    double penalty
+
+
 cdef struct Step:
     Rule rule
     bint applies             # if not, the gradient is stored instead
@@ -97,25 +105,24 @@ cdef inline double scheduled(const Schedule* schedule, int64_t steps) noexcept n
     return 1
 
 
-cdef inline void correct_bias(Step* step, int64_t steps) noexcept nogil:
+cdef inline void correct_bias(Step* step, Rates* rates, int64_t steps) noexcept nogil:
     # Adam's moments start from zero. scikit-learn adds epsilon to the root of the second moment
     # as it is, and PyTorch to that of the corrected one.
     cdef double root
     if step.rule == ADAM or step.rule == ADAMW:
         root = sqrt(1 - pow(step.beta_2, steps + 1))
-        step.rate *= root / (1 - pow(step.momentum, steps + 1))
+        rates.rate *= root / (1 - pow(step.momentum, steps + 1))
         if step.rule == ADAMW:
             step.epsilon *= root
     elif step.rule == SGD or step.rule == MOMENTUM or step.rule == NESTEROV or step.rule == RPROP:
         pass
 
 
-cdef inline Step step_of(const Parameter* p, Step step) noexcept nogil:
-    step.rate *= p.rate_factor
-    step.shrinkage *= p.rate_factor * p.decay_factor
-    step.decay *= p.decay_factor
-    step.penalty *= p.decay_factor
-    return step
+cdef inline void scale_for(const Parameter* p, Step* step, const Rates* rates) noexcept nogil:
+    step.rate = rates.rate * p.rate_factor
+    step.shrinkage = rates.shrinkage * p.rate_factor * p.decay_factor
+    step.decay = rates.decay * p.decay_factor
+    step.penalty = rates.penalty * p.decay_factor
 
 
 cdef inline real apply_rule(Rule rule, const Step* step, const Parameter* p, Span part,
@@ -125,7 +132,7 @@ cdef inline real apply_rule(Rule rule, const Step* step, const Parameter* p, Spa
     cdef vec momentum = splat(step.momentum), fresh_1 = splat(1 - step.momentum)
     cdef vec beta_2 = splat(step.beta_2), fresh_2 = splat(1 - step.beta_2)
     cdef vec minus_decay = splat(-step.decay), kept = splat(1 - step.shrinkage)
-    cdef vec w, d, m, v, turn, squares = zero, check = zero
+    cdef vec w, d, m, v, turn, squares = zero, w_check = zero, v_check = zero
     cdef real* weights = p.values.panels.data
     cdef const real* old_m = p.moments[step.source][0]
     cdef const real* old_v = p.moments[step.source][1]
@@ -145,6 +152,7 @@ cdef inline real apply_rule(Rule rule, const Step* step, const Parameter* p, Spa
         elif rule == ADAM or rule == ADAMW:
             m = fma(momentum, load(old_m + at), fresh_1 * d)
             v = fma(beta_2, load(old_v + at), fresh_2 * d * d)
+            v_check = fma(v, zero, v_check)
             w = fma(rate, m / (square_root(v) + epsilon), kept * w)
             store(new_m + at, m)
             store(new_v + at, v)
@@ -163,9 +171,9 @@ cdef inline real apply_rule(Rule rule, const Step* step, const Parameter* p, Spa
         store(weights + at, w)
         if rule != SGD:
             # Any other moment that is not finite has reached w.
-            check = fma(w + v if rule == ADAM else w, zero, check)
+            w_check = fma(w, zero, w_check)
     if rule != SGD:
-        store(step.check, load(step.check) + check)
+        store(step.check, load(step.check) + (w_check + v_check))
     return first_lane(sum_across(squares))
 
 

@@ -50,36 +50,34 @@ cdef inline bint is_sparse(const Factors* f) noexcept nogil:
     return f.is_matrix and f.left.extents != NULL
 
 
-cdef inline Strip take_left(const Factors* f, Shards shards, Span units,
-                            const Scratch* scratch) noexcept nogil:
+cdef inline void take_left(Strip* s, const Factors* f, Shards shards, Span units,
+                           const Scratch* scratch) noexcept nogil:
     # A = left[the shards' rows, units].T
     cdef const Rows* x = f.left
     cdef Py_ssize_t count = units.end - units.begin, stride = padded(count) | LANES, shard, depth
     cdef const real* a
     cdef uint64_t* live
-    cdef Strip s = Strip(
-        a=NULL, a_row=1, a_step=0, extents=NULL, index=NULL, live=NULL, live_stride=padded(count),
-        paired=False, depth=rows_in(shards, 0, shards.count), b=NULL, b_stride=0, width=0,
-        start=&ZEROS[0], start_stride=0, c=NULL, c_stride=0, sums=NULL,
-        ahead=Prefetch(NULL, NULL, NULL), finish=STORE, gate=NULL)
+    s.a, s.a_row, s.a_step, s.extents, s.index = NULL, 1, 0, NULL, NULL
+    s.live, s.live_stride, s.paired = NULL, padded(count), False
+    s.start, s.start_stride, s.gate, s.ahead = ZEROS, 0, NULL, Prefetch(NULL, NULL, NULL)
+    s.depth = rows_in(shards, 0, shards.count)
     if not f.is_matrix:
-        return s
+        return
     if x.extents != NULL:
         s.a, s.a_row, s.extents, s.index = x.data, 0, x.extents + units.begin, x.index
-        return s
+        return
     s.a, s.a_step = row_of(x, shards.edges[0]) + units.begin, x.stride
     s.paired = is_paired(scratch, x.width, x.height, f.right.width)
     if s.paired:
         pair_rows(s.a, s.a_step, s.depth, count, scratch.pairs, stride)
         s.a, s.a_step, s.depth = scratch.pairs, stride, (s.depth + 1) // 2
     if (s.depth >= LEAST_MARKED_ROWS * shards.count
-            and has_zeros_to_skip(&s, s.a_step, s.depth, count, f.right.width)):
+            and has_zeros_to_skip(s, s.a_step, s.depth, count, f.right.width)):
         s.live, live, a = scratch.live, scratch.live, s.a
         for shard in range(shards.count):
-            depth = terms_of(&s, shards, shard)
+            depth = terms_of(s, shards, shard)
             mark_columns(a, s.a_step, depth, count, live)
             a, live = a + depth * s.a_step, live + words_for(depth) * s.live_stride
-    return s
 
 
 cdef inline void take_right(Strip* s, const Factors* f, Shards shards, Py_ssize_t column,
@@ -121,29 +119,34 @@ cdef inline void shard_descent(Strip* s, bint is_matrix, Py_ssize_t units, Py_ss
         s.live += words_for(terms) * s.live_stride
 
 
-cdef void pairwise_descent(Strip* s, bint is_matrix, Py_ssize_t units, Shards shards, real* target,
+cdef void pairwise_descent(Strip* s, bint is_matrix, Py_ssize_t units, const Shards* shards,
+                           Py_ssize_t first, Py_ssize_t count, real* target,
                            real* stack) noexcept nogil:
-    # The first half of the shards' descent, plus the second half's.
-    cdef Py_ssize_t shard, size = units * s.width
-    if shards.count <= 2:
-        for shard in range(shards.count):
-            shard_descent(s, is_matrix, units, terms_of(s, shards, shard), target,
+    # The descent of the first half of `count` shards, plus that of the second half.
+    cdef Py_ssize_t shard, half = count // 2, size = units * s.width
+    if count <= 2:
+        for shard in range(count):
+            shard_descent(s, is_matrix, units, terms_of(s, shards[0], first + shard), target,
                           stack if shard else NULL)
         return
-    shards.count //= 2
-    pairwise_descent(s, is_matrix, units, shards, target, stack)
-    shards.edges += shards.count * shards.step
-    pairwise_descent(s, is_matrix, units, shards, stack, stack + size)
+    pairwise_descent(s, is_matrix, units, shards, first, half, target, stack)
+    pairwise_descent(s, is_matrix, units, shards, first + half, half, stack, stack + size)
     add_to(target, stack, size)
 
 
-cdef inline void descent(Strip s, bint is_matrix, Shards shards, Span units, real* target,
+cdef inline void descent(Strip* s, bint is_matrix, Shards shards, Span units, real* target,
                          real* stack) noexcept nogil:
     # Some rows of one panel of the descent. They count from the first that take_left took.
+    cdef const real* a = s.a
+    cdef const real* b = s.b
+    cdef const Span* extents = s.extents
+    cdef const uint64_t* live = s.live
+    cdef Py_ssize_t depth = s.depth
     if is_matrix:
         s.a += units.begin * s.a_row
     if s.extents != NULL:
         s.extents += units.begin
     if s.live != NULL:
         s.live += units.begin
-    pairwise_descent(&s, is_matrix, units.end - units.begin, shards, target, stack)
+    pairwise_descent(s, is_matrix, units.end - units.begin, &shards, 0, shards.count, target, stack)
+    s.a, s.b, s.extents, s.live, s.depth = a, b, extents, live, depth

@@ -52,7 +52,8 @@ cdef struct Prefetch:
 
 
 cdef struct Strip:
-    # One panel of C = finish(start + A B), for any number of rows.
+    # One panel of C = finish(start + A B), for any number of rows. It is changed in place and
+    # never copied: a wide load of fields that were just written stalls the processor.
     const real* a            # A[r, k] is a[r * a_row + k * a_step]
     Py_ssize_t a_row
     Py_ssize_t a_step
@@ -225,41 +226,48 @@ cdef void cover_word(const Strip* s, Span rows) noexcept nogil:
     cover(s, rows, LIVE_TERMS)
 
 
-cdef inline void cover_live_terms(Strip s, Span rows) noexcept nogil:
+cdef inline void cover_live_terms(Strip* s, Span rows) noexcept nogil:
     # A tile of one row loads a vector of B for each fma, which only the first cache keeps up
     # with. So every row takes the terms of one word of marks before any takes the next.
-    cdef Strip last = s
+    a, b, live, depth, start, start_stride = s.a, s.b, s.live, s.depth, s.start, s.start_stride
+    c, c_stride, finish = s.c, s.c_stride, s.finish
     s.finish = STORE
     if s.sums != NULL:
         s.c, s.c_stride = s.sums, s.width
     while s.depth > MARKS:
-        cover_word(&s, rows)
+        cover_word(s, rows)
         s.a, s.b, s.live = s.a + MARKS * s.a_step, s.b + MARKS * s.b_stride, s.live + s.live_stride
         s.start, s.start_stride, s.depth = s.c, s.c_stride, s.depth - MARKS
-    s.c, s.c_stride, s.finish = last.c, last.c_stride, last.finish
-    cover_word(&s, rows)
+    s.c, s.c_stride, s.finish = c, c_stride, finish
+    cover_word(s, rows)
+    s.a, s.b, s.live, s.depth, s.start, s.start_stride = a, b, live, depth, start, start_stride
 
 
-cdef inline void cover_in_pieces(Strip s, Span rows) noexcept nogil:
+cdef inline void cover_in_pieces(Strip* s, Span rows) noexcept nogil:
     # Near-equal pieces, each narrow enough for a tile of several rows.
     cdef Py_ssize_t left = s.width // LANES, pieces = (left + TILE_VECTORS - 1) // TILE_VECTORS
+    width, b, start, c, gate = s.width, s.b, s.start, s.c, s.gate
+    now, later = s.ahead.now, s.ahead.next
     while pieces:
         s.width = (TILE_VECTORS - (left <= pieces * (TILE_VECTORS - 1))) * LANES
         s.width = min(s.width, left * LANES)
-        cover_every_term(&s, rows)
+        cover_every_term(s, rows)
         s.b, s.start, s.c = s.b + s.width, s.start + s.width, s.c + s.width
         if s.finish == GATE:
             s.gate += s.width
-        s.ahead = Prefetch(s.ahead.next, NULL, s.ahead.common)
+        s.ahead.now, s.ahead.next = s.ahead.next, NULL
         left, pieces = left - s.width // LANES, pieces - 1
+    s.width, s.b, s.start, s.c, s.gate = width, b, start, c, gate
+    s.ahead.now, s.ahead.next = now, later
 
 
-cdef inline void multiply_strip(const Strip* s, Span rows) noexcept nogil:
+cdef inline void multiply_strip(Strip* s, Span rows) noexcept nogil:
+    # Leaves the strip as it was.
     if s.live != NULL:
-        cover_live_terms(s[0], rows)
+        cover_live_terms(s, rows)
     elif s.extents != NULL:
         cover_stored_terms(s, rows)
     elif s.width > TILE_VECTORS * LANES and s.width % LANES == 0 and rows.end - rows.begin > 1:
-        cover_in_pieces(s[0], rows)
+        cover_in_pieces(s, rows)
     else:
         cover_every_term(s, rows)

@@ -157,17 +157,20 @@ cdef inline bint has_dropout(const Node* node, const Frame* frame) noexcept nogi
 
 cdef void activation_forward(const Node* node, const Frame* frame, Patch patch) noexcept nogil:
     # y = f(x) * mask / keep
-    if node.saved[0] != NONE:
-        activate_rows(<Activation>node.function, node, frame, patch, has_dropout(node, frame), True)
-    else:
-        activate_rows(<Activation>node.function, node, frame, patch, has_dropout(node, frame),
-                      False)
-
-
-cdef void activation_backward(const Node* node, const Frame* frame, Patch patch) noexcept nogil:
-    # dx = f'(x) * mask / keep * dy
     cdef Activation activation = <Activation>node.function
-    cdef bint drops = has_dropout(node, frame), saved = node.saved[0] != NONE
+    cdef bint drops = has_dropout(node, frame), saves = node.saved[0] != NONE
+    # GELU has too many constants to load them anew for each vector, so it has loops of its own.
+    if activation != GELU:
+        activate_rows(activation, node, frame, patch, drops, saves)
+    elif saves:
+        activate_rows(GELU, node, frame, patch, drops, True)
+    else:
+        activate_rows(GELU, node, frame, patch, drops, False)
+
+
+cdef inline void rows_times_slope(Activation activation, const Node* node, const Frame* frame,
+                                  Patch patch, bint drops) noexcept nogil:
+    cdef bint saved = node.saved[0] != NONE
     cdef Rows memos = frame.buffers[node.saved[0] if saved else node.y]
     cdef Rows dy = frame.buffers[node.dy], dx = frame.buffers[node.dx]
     cdef real keep = 1 - frame.random.dropout
@@ -182,6 +185,16 @@ cdef void activation_backward(const Node* node, const Frame* frame, Patch patch)
             if drops:
                 memo, error = memo * undone, error * dropout_factors(keep, key, column)
             store(row_of(&dx, row) + column, times_slope(activation, memo, error))
+
+
+cdef void activation_backward(const Node* node, const Frame* frame, Patch patch) noexcept nogil:
+    # dx = f'(x) * mask / keep * dy
+    cdef bint drops = has_dropout(node, frame)
+    if node.saved[0] != NONE and not drops:
+        # Every saved slope is used alike, by a product that is cheaper than the choice of function.
+        rows_times_slope(GELU, node, frame, patch, False)
+    else:
+        rows_times_slope(<Activation>node.function, node, frame, patch, drops)
 
 
 cdef void softmax(Rows s, Rows y, Span rows, real* totals) noexcept nogil:

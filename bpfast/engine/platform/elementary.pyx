@@ -102,12 +102,12 @@ cdef inline vec sine(vec x) noexcept nogil:
 
 
 cdef inline vec polynomial(const double* coefficients, int count, vec x) noexcept nogil:
-    # The highest power comes first.
-    cdef vec total = splat(coefficients[0])
+    # The highest power comes first. Alternate terms form two chains, which halves the latency.
+    cdef vec square = x * x, one = splat(coefficients[0]), other = splat(coefficients[1])
     cdef int term
-    for term in range(1, count):
-        total = fma(total, x, splat(coefficients[term]))
-    return total
+    for term in range(2, count):
+        one, other = other, fma(one, square, splat(coefficients[term]))
+    return fma(one, x, other)
 
 
 cdef inline vec scaled_normal_tail(vec x) noexcept nogil:

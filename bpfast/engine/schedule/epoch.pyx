@@ -64,12 +64,12 @@ cdef void propagate(Training* t, Worker* w, const Block* block, const Step* step
             make_descent(&w.shares[at], step, w.replicas.of[me.index], &w.frame.scratch)
 
 
-cdef void apply_clipped(const Training* t, const Worker* w, Step step) noexcept nogil:
+cdef void apply_clipped(const Training* t, const Worker* w, Step step,
+                        Rates rates) noexcept nogil:
     # w += rule(-gradient * min(1, clip_norm / |gradient|)), over all parameters
     cdef const Parameter* p
     cdef double squares = 0, factor = 1
     cdef Py_ssize_t chunk
-    cdef Step own
     cdef int at
     for at in range(t.program.parameter_count):
         p = &t.parameters[at]
@@ -78,38 +78,38 @@ cdef void apply_clipped(const Training* t, const Worker* w, Step step) noexcept 
     if t.settings.clip_norm != 0:
         # An infinite norm must give NaN, and not a factor of zero.
         factor = min(1.0, t.settings.clip_norm / (sqrt(squares) + CLIP_EPSILON)) + 0 * squares
-    step.applies, step.opens, step.decay, step.penalty = True, True, 0, 0
+    step.applies, step.opens, rates.decay, rates.penalty = True, True, 0, 0
     for at in range(t.program.parameter_count):
-        own = step_of(&t.parameters[at], step)
-        update_owned(&w.shares[at], &own, w.replicas, &factor, &w.frame.scratch)
+        scale_for(&t.parameters[at], &step, &rates)
+        update_owned(&w.shares[at], &step, w.replicas, &factor, &w.frame.scratch)
 
 
-cdef void learn(const Training* t, Worker* w, const Step* step, Member* me) noexcept nogil:
+cdef void learn(const Training* t, Worker* w, Step* step, const Rates* rates,
+                Member* me) noexcept nogil:
     # The second phase.
     cdef int at
     if t.sparse_columns.extents != NULL:
         transpose_sparse(&w.frame.buffers[0], w.shares[t.program.nodes[0].parameters[0]].patch.rows,
                          &t.sparse_columns)
     for at in range(t.program.parameter_count):
-        update(&w.shares[at], step[0], &w.replicas, &w.frame.scratch)
+        scale_for(&t.parameters[at], step, rates)
+        update(&w.shares[at], step, &w.replicas, &w.frame.scratch)
     if t.goal == UPDATE and step.closes and not step.applies:
         meet(me)
-        apply_clipped(t, w, step[0])
+        apply_clipped(t, w, step[0], rates[0])
 
 
-cdef inline Step step_for(const Training* t, const Cursor* cursor, Py_ssize_t rows,
-                          double scale) noexcept nogil:
+cdef inline void prepare_step(const Training* t, const Cursor* cursor, Py_ssize_t rows,
+                              double scale, Step* step, Rates* rates) noexcept nogil:
     cdef const Settings* settings = &t.settings
-    cdef Step step = settings.step
-    step.rate *= scheduled(&settings.schedule, cursor.steps)
-    step.shrinkage *= step.rate
-    correct_bias(&step, cursor.steps)
-    step.decay = settings.weight_decay + settings.alpha * scale / settings.mean_weight
-    step.penalty = 0.5 * step.decay * rows
+    rates.rate = settings.step.rate * scheduled(&settings.schedule, cursor.steps)
+    rates.shrinkage = settings.step.shrinkage * rates.rate
+    rates.decay = settings.weight_decay + settings.alpha * scale / settings.mean_weight
+    rates.penalty = 0.5 * rates.decay * rows
+    step.epsilon = settings.step.epsilon
+    correct_bias(step, rates, cursor.steps)
+    step.average = settings.step.average if cursor.has_mean else 0
     step.source, step.target = cursor.moments, cursor.moments ^ (cursor.moments == t.committed)
-    if not cursor.has_mean:
-        step.average = 0
-    return step
 
 
 cdef void train(void* task, Member* me) noexcept nogil:
@@ -119,8 +119,10 @@ cdef void train(void* task, Member* me) noexcept nogil:
     cdef Cursor cursor = t.cursor
     cdef Span batch = Span(cursor.row - cursor.row % t.batch_size, 0)
     cdef Block block
-    cdef Step step
+    cdef Step step = t.settings.step
+    cdef Rates rates
     cdef double scale
+    step.check = w.check
     if cursor.threads != me.count:
         if t.goal >= GRADIENT and 1 < me.count and me.index < count_workers(t.capacity, me.count):
             fill_replica(t.parameters, t.program.parameter_count, w.replicas.of[me.index])
@@ -129,15 +131,14 @@ cdef void train(void* task, Member* me) noexcept nogil:
         batch.end = min(batch.begin + t.batch_size, t.row_count)
         block = block_at(t, batch, cursor.row)
         scale = 1.0 / (batch.end - batch.begin if t.settings.averaged else 1)
-        step = step_for(t, &cursor, batch.end - batch.begin, scale)
+        prepare_step(t, &cursor, batch.end - batch.begin, scale, &step, &rates)
         step.opens, step.closes = cursor.row == batch.begin, cursor.row + block.rows == batch.end
-        step.check = w.check
         if step.opens and t.sparsity.weight != 0:
             measure_batch(t, w, batch, cursor.steps, me)
         propagate(t, w, &block, &step, cursor.steps, scale, me)
         meet(me)
         if t.goal >= GRADIENT:
-            learn(t, w, &step, me)
+            learn(t, w, &step, &rates, me)
             meet(me)
             fetch_replica(w.replicas, me.index)
         cursor.row += block.rows

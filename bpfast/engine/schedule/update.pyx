@@ -34,7 +34,7 @@ cdef inline void update_band(const Share* share, const Step* step, Strip* s, Py_
     cdef Py_ssize_t unit
     if p.size * sizeof(real) > CACHED_BYTES and s.depth > MARKS:
         s.ahead = state_at(p, step, chunk_at(p, units.begin, units.end, column, s.width).begin)
-    descent(s[0], share.factors.is_matrix, share.shards, Span(units.begin - top, units.end - top),
+    descent(s, share.factors.is_matrix, share.shards, Span(units.begin - top, units.end - top),
             scratch.descents, scratch.stack)
     for unit from units.begin <= unit < units.end by CHUNK:
         update_chunk(p, step, chunk_at(p, unit, min(unit + CHUNK, units.end), column, s.width),
@@ -54,7 +54,7 @@ cdef void make_descent(const Share* share, const Step* step, real* replica,
     cdef bint skips = is_sparse(f) and (not step.closes or is_plain(p, step))
     for top from patch.rows.begin <= top < patch.rows.end by BLOCK_UNITS:
         bottom = min(top + BLOCK_UNITS, patch.rows.end)
-        s = take_left(f, share.shards, Span(top, bottom), scratch)
+        take_left(&s, f, share.shards, Span(top, bottom), scratch)
         for column from patch.columns.begin <= column < patch.columns.end by PANEL:
             take_right(&s, f, share.shards, column, scratch)
             band = 1 if skips else band_of(&s)
@@ -63,7 +63,7 @@ cdef void make_descent(const Share* share, const Step* step, real* replica,
             for first from top <= first < bottom by band:
                 end = min(first + band, bottom)
                 if share.replicated:
-                    descent(s, f.is_matrix, share.shards, Span(first - top, end - top),
+                    descent(&s, f.is_matrix, share.shards, Span(first - top, end - top),
                             replica + p.place + chunk_at(p, first, end, column, s.width).begin,
                             scratch.stack)
                 elif not skips or f.left.extents[first].begin < f.left.extents[first].end:
@@ -106,16 +106,15 @@ cdef void update_owned(const Share* share, const Step* step, Replicas replicas,
                     replicate(p, part, replicas.of[thread])
 
 
-cdef inline void update(const Share* share, Step step, const Replicas* replicas,
+cdef inline void update(const Share* share, const Step* step, const Replicas* replicas,
                         const Scratch* scratch) noexcept nogil:
     # w += rule(x.T @ delta - decay * w)        (fan_in, fan_out) from (rows, fan_in) and
     # (rows, fan_out)
-    step = step_of(share.parameter, step)
-    if share.one_row and is_plain(share.parameter, &step):
+    if share.one_row and is_plain(share.parameter, step):
         update_online(share.parameter, share.factors, step.rate, share.patch)
     elif share.owned.begin >= share.owned.end:
         return
     elif share.replicated:
-        update_owned(share, &step, replicas[0], NULL, scratch)
+        update_owned(share, step, replicas[0], NULL, scratch)
     else:
-        make_descent(share, &step, NULL, scratch)
+        make_descent(share, step, NULL, scratch)

@@ -76,11 +76,14 @@ cdef void assign_passes(const Training* t, Worker* w, const Member* me) noexcept
     cdef int at, last = t.program.node_count - 1
     cdef Part part = Part(Patch(w.rows, Span(0, t.program.inputs)), False, False)
     for at in range(last):
-        part = w.forward[at] = next_part(t, w, &nodes[at], part, False, me)
-    part = w.forward[last] = Part(Patch(w.rows, Span(0, t.program.outputs)), False, part.shared)
+        part = next_part(t, w, &nodes[at], part, False, me)
+        w.forward[at] = part
+    part = Part(Patch(w.rows, Span(0, t.program.outputs)), False, part.shared)
+    w.forward[last] = part
     for at in range(last - 1, -1, -1):
         if t.goal > LOSS and nodes[at].backward != NULL:
-            part = w.backward[at] = next_part(t, w, &nodes[at], part, True, me)
+            part = next_part(t, w, &nodes[at], part, True, me)
+            w.backward[at] = part
     w.ends_shared = part.shared
 
 
