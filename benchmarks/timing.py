@@ -85,10 +85,11 @@ def peak(precision: str) -> float:
 
 def reading(size: int) -> float:
     """The seconds that one core takes to read so many bytes, again and again."""
-    from bpfast.data.arrays import is_finite
+    from bpfast import engine
 
-    values, nothing = np.ones((1, size // 8)), np.ones((1, 1))
-    return per_call(lambda: is_finite(values), 0.02) - per_call(lambda: is_finite(nothing), 0.02)
+    values, nothing = [np.ones(size // 8)], [np.ones(1)]
+    read = engine.kernels(np.dtype(float)).are_finite
+    return per_call(lambda: read(values), 0.02) - per_call(lambda: read(nothing), 0.02)
 
 
 def machine() -> dict[str, Any]:

@@ -8,21 +8,30 @@ from bpfast.data.arrays import FLOAT64, as_table
 from bpfast.engine import Objective
 from bpfast.model.graph import flatten, graph_of, unflatten
 from bpfast.model.layers import Layers
-from bpfast.network import Network
-from bpfast.training.examples import Examples
+from bpfast.network import Network, penalized
+from bpfast.training.examples import Examples, examples_for
 from bpfast.training.sweep import Sweep, Task
 
 _RULES = {
     "net": rules.Rule("a Network", lambda value: isinstance(value, Network)),
     "weight_decay": rules.NON_NEGATIVE,
+    "sparsity_target": rules.OPEN_FRACTION,
+    "sparsity_weight": rules.NON_NEGATIVE,
     "epsilon": rules.POSITIVE,
 }
 
 
 def check_gradient(
-    net: Network, X: ArrayLike, T: ArrayLike, *, weight_decay: float = 0.0, epsilon: float = 1e-5
+    net: Network,
+    X: ArrayLike,
+    T: ArrayLike,
+    *,
+    weight_decay: float = 0.0,
+    epsilon: float = 1e-5,
+    sparsity_target: float = 0.01,
+    sparsity_weight: float = 0.0,
 ) -> float:
-    """‖numeric − analytic‖ / ‖numeric + analytic‖, over all weights and biases.
+    """‖numeric − analytic‖ / ‖numeric + analytic‖, over all parameters.
 
     It works in float64 whatever the network's precision, and leaves the network as it was. Each
     weight costs two passes over the rows, so use a small network.
@@ -35,16 +44,26 @@ def check_gradient(
     weight_decay : float, default=0.0
     epsilon : float, default=1e-5
         How far each weight is moved, each way.
+    sparsity_target, sparsity_weight : float, default=0.01, 0.0
+        As for `Network.loss_and_gradient`.
 
     Examples
     --------
-    >>> from bpfast import Network, check_gradient
+    >>> from bpfast import Network, penalized, check_gradient
     >>> check_gradient(Network((2, 3, 1), random_state=0), [[0.1, 0.9]], [1]) < 1e-9
     True
     """
     rules.check("check_gradient", _RULES, locals())
-    objective = net.objective()._replace(weight_decay=weight_decay)
-    examples = net.examples(net.bind(FLOAT64), as_table(X, "X"), T)
+    binding = net.bind(FLOAT64)
+    objective = penalized(
+        net.objective(),
+        binding.architecture,
+        weight_decay,
+        "mean",
+        sparsity_target,
+        sparsity_weight,
+    )
+    examples = examples_for(binding, as_table(X, "X"), T, objective.loss)
     return relative_difference(net, examples, objective, epsilon)
 
 

@@ -1,9 +1,11 @@
 """Backpropagation as the textbook states it."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from functools import lru_cache, partial
 from operator import attrgetter, is_
+from time import perf_counter
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,28 +20,25 @@ from bpfast.data.arrays import (
     Array,
     as_sample_weight,
     as_table,
-    fingerprinted_source,
-    finite_source,
-    is_finite,
     is_sparse,
     mean_weight,
     training_dtype,
 )
-from bpfast.data.targets import as_class_numbers, check_targets
 from bpfast.engine import Objective
-from bpfast.engine.rows import source as sources
 from bpfast.model import layers
-from bpfast.model.graph import empty_parameters, graph_of
+from bpfast.model.graph import Architecture, named
 from bpfast.model.initialization import SCHEMES, Start, drawn
 from bpfast.model.layers import Binding
 from bpfast.training import solver as solvers
-from bpfast.training.examples import Examples
+from bpfast.training import study
+from bpfast.training.examples import examples_for
 from bpfast.training.job import FitJob
 from bpfast.training.loop import Fit, History, Watcher, warn_of_rescue
 from bpfast.training.progress import progress_bar
+from bpfast.training.repeat import Repeat
 from bpfast.training.solver import BETAS, Options
 from bpfast.training.state import Trainable, TrainingState
-from bpfast.training.sweep import Sweep, Task, evaluate
+from bpfast.training.sweep import evaluate
 from bpfast.training.trainer import Trainer
 from bpfast.training.transaction import Transaction
 
@@ -73,14 +72,17 @@ RULES = {
     "label_smoothing": rules.FRACTION,
     "validation": rules.NONE
     | rules.Rule("a pair (X, T)", lambda v: isinstance(v, tuple | list) and len(v) == 2),
+    "max_time": rules.NONE | rules.POSITIVE,
+    "sparsity_target": rules.OPEN_FRACTION,
+    "sparsity_weight": rules.NON_NEGATIVE,
     "patience": rules.NONE | rules.COUNT,
     "reduction": rules.one_of("mean", "sum"),
     "target_error": rules.NONE | rules.NON_NEGATIVE,
     "shuffle": rules.BOOLEAN,
     "verbose": rules.VERBOSE,
 }
-# Rows whose error signals are worked out at once.
-_SIGNALS = Task("signals", batch_size=256)
+_STEPPING = rules.one_of(*(name for name in catalog.SOLVERS if name not in catalog.QUASI_NEWTON))
+_STEP_RULES = RULES | {"solver": _STEPPING}
 
 
 class Network(Trainable, kind="Network", public=True):
@@ -144,8 +146,10 @@ class Network(Trainable, kind="Network", public=True):
         **Trainable._stored,
         **records.required(_LOSS_SETTINGS),
     }
-    _caches = (*Trainable._caches, "_checked")
+    _caches = (*Trainable._caches, "_checked", "_last_call")
     _checked: tuple[tuple[object, ...], Objective] | None = None
+    # The arguments of the last short training call, the shape of its X, and its short cut.
+    _last_call: tuple[tuple[object, ...], tuple[int, int], Repeat] | None = None
 
     def __init__(
         self,
@@ -234,14 +238,11 @@ class Network(Trainable, kind="Network", public=True):
         >>> net.error_signals([[1]], [3])
         [array([[3.]])]
         """
-        return self.steadily(Network._error_signals, as_table(X, "X"), T)
-
-    def _error_signals(self, table: Any, T: ArrayLike) -> list[Array]:
-        binding, objective = self.bind(table.dtype, of_rows=True), self.objective()
-        operations = graph_of(binding.architecture).operations
-        sums = [each.inputs[0] for each in operations if each.kind == "activation"]
-        widths = dict(zip(sums, binding.architecture.layer_sizes[1:], strict=True))
-        return self._signals(binding, self.examples(binding, table, T), objective, widths)
+        table = as_table(X, "X")
+        binding = self.bind(table.dtype, None, True)
+        objective = _penalized(self.objective(), binding.architecture, 0.0, "sum", 0.01, 0.0)
+        examples = examples_for(binding, table, T, objective.loss)
+        return study.error_signals(self, binding, examples, objective)
 
     def input_gradient(self, X: ArrayLike, output: int = 0) -> Array:
         """∂y[output]/∂x for each row, of shape (rows, inputs).
@@ -253,36 +254,45 @@ class Network(Trainable, kind="Network", public=True):
         >>> net.input_gradient([[5, 7]])
         array([[ 3., -1.]])
         """
-        return self.steadily(Network._input_gradient, as_table(X, "X"), output)
-
-    def _input_gradient(self, table: Any, output: int) -> Array:
-        binding = self.bind(table.dtype, of_rows=True)
-        sizes = binding.architecture.layer_sizes
-        if not (rules.integer(-sizes[-1]).accepts(output) and output < sizes[-1]):
+        rows = study.dense_rows(as_table(X, "X"))
+        binding = self.bind(rows.dtype, None, True)
+        outputs = binding.architecture.layer_sizes[-1]
+        if not (isinstance(output, int | np.integer) and -outputs <= output < outputs):
             raise rules.ParameterError(
-                f"output is {output!r}, but the network's outputs are 0 to {sizes[-1] - 1}."
+                f"output is {output!r}, but the network's outputs are 0 to {outputs - 1}."
             )
-        chosen = np.broadcast_to(np.int32(output % sizes[-1]), table.shape[:1])
-        _check_width(binding, table)
-        # The result is as large as dense rows, whatever X is.
-        inputs = finite_source(table.toarray() if is_sparse(table) else table, "X", binding.dtype)
-        examples = Examples(inputs, sources.labels(chosen, sizes[-1]))
-        return self._signals(binding, examples, Objective("linear"), {0: sizes[0]})[0]
+        chosen = np.empty(len(rows), np.int32)
+        chosen.fill(output % outputs)
+        return study.input_gradient(self, binding, rows, chosen)
 
-    def _signals(
-        self, binding: Binding, examples: Examples, objective: Objective, widths: dict[int, int]
-    ) -> list[Array]:
-        signals = {n: np.empty((examples.row_count, w), binding.dtype) for n, w in widths.items()}
-        objective = objective._replace(reduction="sum")
-        with Sweep.prepare(self, binding, examples, objective, _SIGNALS) as sweep:
-            sweep.error_signals(signals)
-        _refuse_overflow(signals.values(), "error signals")
-        return list(signals.values())
+    def jacobian(self, X: ArrayLike) -> Array:
+        """∂y/∂x for each row, of shape (rows, outputs, inputs).
+
+        Examples
+        --------
+        >>> Network((2, 4, 3)).jacobian([[5, 7]]).shape
+        (1, 3, 2)
+        """
+        rows = study.dense_rows(as_table(X, "X"))
+        return self.steadily(
+            lambda net: study.jacobian(net, net.bind(rows.dtype, None, True), rows)
+        )
 
     def loss_and_gradient(
-        self, X: ArrayLike, T: ArrayLike, weight_decay: float = 0.0, reduction: str = "mean"
+        self,
+        X: ArrayLike,
+        T: ArrayLike,
+        weight_decay: float = 0.0,
+        reduction: str = "mean",
+        *,
+        sparsity_target: float = 0.01,
+        sparsity_weight: float = 0.0,
     ) -> tuple[float, list[Array], list[Array]]:
         """The loss over all rows, its gradient for each weight array, and for each bias array.
+
+        With ρ = `sparsity_target` and β = `sparsity_weight`, the loss gains β Σ_j KL(ρ ‖ ρ̂_j),
+        where ρ̂_j is the mean output of unit j of the first hidden layer, a sigmoid. For the gradient
+        of gains and shifts too, use `backward`.
 
         Examples
         --------
@@ -290,17 +300,70 @@ class Network(Trainable, kind="Network", public=True):
         >>> net.loss_and_gradient([[2]], [3])
         (4.5, [array([[-6.]])], [array([-3.])])
         """
-        rules.check("loss_and_gradient", RULES, locals())
         table = as_table(X, "X")
-        binding = self.bind(table.dtype, of_rows=True)
-        objective = self.objective()._replace(weight_decay=weight_decay, reduction=reduction)
-        examples = self.examples(binding, table, T)
-        gradient = empty_parameters(graph_of(binding.architecture), binding.dtype)
-        with Sweep.prepare(self, binding, examples, objective, Task("gradient")) as sweep:
-            loss = sweep.gradient(gradient)
-        _refuse_overflow(gradient, "loss and gradient", loss)
-        groups = self.grouped(gradient)
-        return loss, groups["weights"], groups["biases"]
+        binding = self.bind(table.dtype, None, True)
+        terms = weight_decay, reduction, sparsity_target, sparsity_weight
+        objective = penalized(self.objective(), binding.architecture, *terms)
+        examples = examples_for(binding, table, T, objective.loss)
+        loss, gradient = study.loss_and_gradient(self, binding, examples, objective)
+        count = len(binding.architecture.activations)
+        return loss, gradient[:count], gradient[count : 2 * count]
+
+    def backward(self, X: ArrayLike, output_gradient: ArrayLike) -> tuple[dict[str, Array], Array]:
+        """The gradient of a loss of your own, from its gradient for `predict(X)`.
+
+        Returns
+        -------
+        gradients : dict of ndarray
+            With the keys of `parameters`, summed over the rows.
+        input_gradient : ndarray of shape (rows, inputs)
+
+        Examples
+        --------
+        >>> net = Network((1, 1), output_activation="identity")
+        >>> net.backward([[2], [3]], [[1], [10]])[0]
+        {'weights.0': array([[32.]]), 'biases.0': array([11.])}
+        """
+        rows = study.dense_rows(as_table(X, "X"))
+        binding = self.bind(rows.dtype, None, True)
+        examples = examples_for(binding, rows, output_gradient, None)
+        gradient, input_gradient = study.backward(self, binding, examples)
+        return named(binding.architecture, gradient), input_gradient
+
+    def step(
+        self,
+        X: ArrayLike,
+        output_gradient: ArrayLike,
+        solver: str = "adamw",
+        learning_rate: float | None = None,
+        *,
+        momentum: float = 0.0,
+        betas: tuple[float, float] = BETAS,
+        weight_decay: float = 0.0,
+        clip_norm: float | None = None,
+    ) -> None:
+        """Make one update along the gradients of `backward`. The solver's state carries over.
+
+        The other parameters are those of `train`.
+
+        Examples
+        --------
+        >>> net = Network((1, 1), output_activation="identity", init="uniform", init_scale=0)
+        >>> net.step([[2]], [[-1]], solver="sgd", learning_rate=0.1)
+        >>> net.parameters
+        {'weights.0': array([[0.2]]), 'biases.0': array([0.1])}
+        """
+        call = "step", solver, momentum, betas, weight_decay, clip_norm
+        if self._repeat(call, X, output_gradient, solver, learning_rate) is not None:
+            return
+        rules.check("step", _STEP_RULES, locals())
+        table, binding = self._table_to_train(X, solver)
+        examples = examples_for(binding, table, output_gradient, None, None, self._tracks_rows())
+        options = Options(solver, learning_rate, None, False, momentum, betas, weight_decay)
+        parts = options._replace(clip_norm=clip_norm).apply(study.LINEAR)
+        job = FitJob(self, binding.dtype, examples, *parts, 1, Trainer, records_loss=False)
+        with Transaction() as transaction:
+            self._run(Fit(job, transaction), call)
 
     def train(
         self,
@@ -327,6 +390,7 @@ class Network(Trainable, kind="Network", public=True):
         label_smoothing: float = 0.0,
         validation: tuple[ArrayLike, ArrayLike] | None = None,
         patience: int | None = None,
+        max_time: float | None = None,
     ) -> History:
         """Train, going on from the weights and the solver state that the last call left.
 
@@ -337,8 +401,9 @@ class Network(Trainable, kind="Network", public=True):
             Under a softmax, it may be each row's class number.
         epochs : int
             The most to run. Under L-BFGS and BFGS, an epoch is an iteration.
-        solver : {"sgd", "adam", "adamw", "rprop", "lbfgs", "bfgs"}, default="sgd"
-            The last three always use the whole set. "rprop" is iRprop−, and "adamw" is PyTorch's.
+        solver : {"sgd", "adam", "adamw", "muon", "rprop", "lbfgs", "bfgs"}, default="sgd"
+            The last three always use the whole set. "rprop" is iRprop−. "adamw" is PyTorch's, and
+            so is "muon", which moves the hidden layers' matrices and leaves all else to AdamW.
         learning_rate : float, optional
             η. By default 0.1 for "sgd", a first step of 0.01 for "rprop", and otherwise 0.001.
         batch_size : int or None, default=1
@@ -346,8 +411,8 @@ class Network(Trainable, kind="Network", public=True):
         momentum : float, default=0.0
             For "sgd": v ← momentum·v − η·g, then w ← w + v.
         weight_decay : float, default=0.0
-            λ, which adds (λ/2) Σ w² to each batch's loss. Under "adamw", each step instead takes
-            η·λ·w off each weight. Biases, gains and shifts do not decay.
+            λ, which adds (λ/2) Σ w² to each batch's loss. Under "adamw" and "muon", each step
+            instead takes η·λ·w off each weight. Biases, gains and shifts do not decay.
         reduction : {"mean", "sum"}, default="mean"
             Whether a batch's loss and gradient are averaged or summed over its rows.
         target_error : float, optional
@@ -376,6 +441,8 @@ class Network(Trainable, kind="Network", public=True):
             Rows whose mean loss is measured after each epoch. The best weights are kept.
         patience : int, optional
             Stop after so many epochs in a row with no lower validation loss.
+        max_time : float, optional
+            Seconds after which to stop, inside an epoch if need be.
 
         Returns
         -------
@@ -384,22 +451,31 @@ class Network(Trainable, kind="Network", public=True):
             that `target_error` was reached or, without one, that `patience` ran out or a minimum
             was found.
         """
+        call = (
+            *(epochs, solver, batch_size, momentum, weight_decay, reduction, target_error),
+            *(sample_weight, shuffle, verbose, betas, schedule, warmup, clip_norm, average),
+            *(dropout, label_smoothing, validation, patience, max_time, self.objective()),
+        )
+        if (result := self._repeat(call, X, T, solver, learning_rate)) is not None:
+            return History([result], False, [], result)
         rules.check("train", RULES, locals())
-        table = as_table(X, "X")
-        dtype = training_dtype(self.precision, table, solver) if self.dtype is None else self.dtype
+        deadline = perf_counter() + (max_time or math.inf)
+        table, binding = self._table_to_train(X, solver)
         weights = as_sample_weight(sample_weight, table.shape[0])
-        objective, binding = self.objective()._replace(reduction=reduction), self.bind(dtype)
+        objective = self.objective()._replace(reduction=reduction)
         if weights is not None:
             mean = mean_weight(weights.sum(), len(weights))
             objective = objective._replace(mean_weight=mean if reduction == "mean" else 1.0)
-        examples = self.examples(binding, table, T, weights, bool(self.state.trained_rows))
+        examples = examples_for(binding, table, T, self.loss, weights, self._tracks_rows())
         if (batch_size or examples.row_count) >= examples.row_count:
             batch_size, shuffle = None, False
         options = Options(
             *(solver, learning_rate, batch_size, shuffle, momentum, betas, weight_decay),
             *(schedule, warmup, clip_norm, average, dropout, label_smoothing),
         )
-        job = FitJob(self, dtype, examples, *options.apply(objective), epochs, Trainer)
+        job = FitJob(
+            self, binding.dtype, examples, *options.apply(objective), epochs, Trainer, deadline
+        )
         watchers: list[Watcher] = []
         if target_error is not None:
             watchers.append(lambda fit: fit.history.final_loss <= target_error)
@@ -411,25 +487,56 @@ class Network(Trainable, kind="Network", public=True):
         with Transaction() as transaction, ExitStack() as stack:
             if verbose:
                 watchers.append(stack.enter_context(progress_bar(epochs)))
-            history = Fit(job, transaction, watchers, conclude=warn_of_rescue).run()
+            fit = Fit(job, transaction, watchers, conclude=partial(warn_of_rescue, depth=5))
+            history = self._run(fit, None if watchers or weights is not None else call)
         if target_error is not None:
             history.converged = history.final_loss <= target_error
         return history
 
+    def _table_to_train(self, X: ArrayLike, solver: str) -> tuple[Any, Binding]:
+        table = as_table(X, "X")
+        dtype = training_dtype(self.precision, table, solver) if self.dtype is None else self.dtype
+        return table, self.bind(dtype)
+
+    def _tracks_rows(self) -> bool:
+        """Whether this is an estimator's network, which knows the rows that it has trained on."""
+        return len(self.state.trained_rows) > 0
+
+    def _run(self, fit: Fit, call: tuple[object, ...] | None) -> History:
+        """Run a fit. With its `call`, the next one with those arguments may take a short cut."""
+        self._last_call, history = None, fit.run()
+        if call is not None and (repeat := Repeat.of(fit)) is not None:
+            self._last_call = call, fit.job.examples.inputs.shape, repeat
+        return history
+
+    def _repeat(
+        self, call: tuple[object, ...], X: Any, T: Any, solver: str, learning_rate: Any
+    ) -> float | None:
+        """The loss, if only the rows and the learning rate have changed since the last call."""
+        if self._last_call is None or not all(map(is_, call, self._last_call[0])):
+            return None
+        (_, shape, repeat), table = self._last_call, as_table(X, "X")
+        rate = catalog.SOLVERS[solver].rate if learning_rate is None else learning_rate
+        usual = isinstance(rate, float) and 0 < rate < math.inf and type(table) is np.ndarray
+        if not (usual and table.shape == shape and repeat.is_current()):
+            return None
+        objective, update = repeat.objective, repeat.update
+        loss = None if objective.loss == "linear" else objective.loss
+        examples = examples_for(repeat.binding, table, T, loss, None, self._tracks_rows())
+        if rate != update.learning_rate:
+            update = update._replace(learning_rate=rate)
+        return repeat.run(examples, objective, update)
+
     def _validation(self, binding: Binding, X: ArrayLike, T: ArrayLike) -> Callable[[Any], float]:
         try:
-            examples, loss = self.examples(binding, as_table(X, "X"), T), self.objective()
+            examples = examples_for(binding, as_table(X, "X"), T, self.loss)
         except ValueError as error:
             raise ValueError(f"In validation: {error}") from None
+        loss = self.objective()
         return lambda model: -evaluate(model, model.bind(binding.dtype), examples, loss)
 
     def objective(self) -> Objective:
         """The network's loss, once it is known to make sense with its output activation."""
-        if self.output_activation == "softmax" and np.shape(self.biases[-1]) == (1,):
-            raise rules.ParameterError(
-                "output_activation='softmax' makes no sense with one output, which would always "
-                "be 1. Use 'sigmoid', or one output for each class."
-            )
         settings, checked = _settings_of(self), self._checked
         if checked is not None and all(map(is_, settings, checked[0])):
             return checked[1]
@@ -444,35 +551,23 @@ class Network(Trainable, kind="Network", public=True):
         self._checked = settings, objective
         return objective
 
-    def examples(
-        self,
-        binding: Binding,
-        table: Any,
-        T: ArrayLike,
-        sample_weight: Array | None = None,
-        fingerprinted: bool = False,
-    ) -> Examples:
-        """A result of `as_table` and its targets, checked against the network."""
-        _check_width(binding, table)
-        dtype, outputs = binding.dtype, binding.architecture.layer_sizes[-1]
-        inputs, fingerprints = (
-            fingerprinted_source(table, "X", dtype)
-            if fingerprinted
-            else (finite_source(table, "X", dtype), None)
-        )
-        targets = as_table(T, "T", column=True)
-        if targets.shape[0] != table.shape[0]:
-            raise ValueError(f"T has {targets.shape[0]} rows, but X has {table.shape[0]}.")
-        if targets.shape[1] == 1 and self.output_activation == "softmax":
-            source = sources.labels(as_class_numbers(targets, "T", outputs), outputs)
-            return Examples(inputs, source, sample_weight, None, fingerprints)
-        if targets.shape[1] != outputs:
-            raise ValueError(
-                f"T has {targets.shape[1]} columns, but the network has {outputs} outputs."
-            )
-        source = inputs if targets is table else finite_source(targets, "T", dtype)
-        check_targets(targets, "T", self.loss, self.output_activation)
-        return Examples(inputs, source, sample_weight, None, fingerprints)
+
+def penalized(loss: Objective, architecture: Architecture, *terms: Any) -> Objective:
+    """A loss with its weight_decay, reduction, sparsity_target and sparsity_weight, checked."""
+    try:
+        return _penalized(loss, architecture, *terms)
+    except TypeError:  # a value that has no hash has no place in the cache, and is refused
+        return _penalized.__wrapped__(loss, architecture, *terms)
+
+
+@lru_cache(typed=True)
+def _penalized(loss: Objective, architecture: Architecture, *terms: Any) -> Objective:
+    names = "weight_decay", "reduction", "sparsity_target", "sparsity_weight"
+    named_terms = dict(zip(names, terms, strict=True))
+    rules.check("loss_and_gradient", RULES, named_terms)
+    if named_terms["sparsity_weight"] and architecture.activations[:-1][:1] != ("sigmoid",):
+        raise rules.ParameterError("sparsity_weight needs a first hidden layer of sigmoid units.")
+    return loss._replace(**named_terms)
 
 
 def _validation_watcher(patience: float) -> Watcher:
@@ -482,14 +577,3 @@ def _validation_watcher(patience: float) -> Watcher:
         return fit.checkpoint.epochs_since_best >= patience
 
     return watch
-
-
-def _check_width(binding: Binding, table: Any) -> None:
-    inputs = binding.architecture.layer_sizes[0]
-    if table.shape[1] != inputs:
-        raise ValueError(f"X has {table.shape[1]} columns, but the network has {inputs} inputs.")
-
-
-def _refuse_overflow(arrays: Iterable[Array], what: str, loss: float = 0.0) -> None:
-    if not (math.isfinite(loss) and all(map(is_finite, arrays))):
-        raise ValueError(f"The {what} overflow. Scale X and T down, or use float64.")

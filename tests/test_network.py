@@ -14,6 +14,7 @@ from bpfast import Network, check_gradient
 from bpfast.data.arrays import FLOAT64
 from bpfast.engine import Objective
 from bpfast.gradient_check import relative_difference
+from bpfast.training.examples import examples_for
 
 XOR = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
 
@@ -71,7 +72,7 @@ def test_gradients_match_central_differences(hidden, output, loss):
     net = network_of(problem)
     assert check_gradient(net, problem.X, problem.T) < 1e-8
     assert check_gradient(net, problem.X, problem.T, weight_decay=0.1) < 1e-8
-    examples = net.examples(net.bind(FLOAT64), problem.X, problem.T)
+    examples = examples_for(net.bind(FLOAT64), problem.X, problem.T, loss)
     assert relative_difference(net, examples, problem.objective._replace(dropout=0.3)) < 1e-8
     net.activation = ("sigmoid", hidden)
     sparse = problem.objective._replace(weight_decay=0.1, sparsity_target=0.05, sparsity_weight=3)
@@ -82,7 +83,7 @@ def test_the_published_gradient_check_holds(random):
     X = random.uniform(0.1, 0.9, (10, 16))
     net = Network((16, 5, 16), random_state=0)
     objective = Objective(weight_decay=1e-4, sparsity_target=0.01, sparsity_weight=3)
-    examples = net.examples(net.bind(FLOAT64), X, X)
+    examples = examples_for(net.bind(FLOAT64), X, X, net.loss)
     assert relative_difference(net, examples, objective, epsilon=1e-4) < 1e-9
 
 

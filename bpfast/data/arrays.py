@@ -138,11 +138,6 @@ def refuse_non_finite(table: Any, name: str, dtype: np.dtype, first_row: int = 0
         first_row += piece.shape[0]
 
 
-def is_finite(values: Array) -> bool:
-    """Whether a vector or a matrix of float32 or float64 is, with no temporary."""
-    return engine.kernels(values.dtype).is_finite(sources.dense(values.reshape(len(values), -1)))
-
-
 def finite_source(table: Any, name: str, dtype: np.dtype, first_row: int = 0) -> Source:
     """As `as_source`, after checking that every value is finite in `dtype`."""
     source = as_source(table, name)

@@ -86,7 +86,7 @@ class NumberCoding(NamedTuple):
                 f"outputs."
             )
         source = finite_source(table, name, dtype, first_row)
-        check_targets(table, name, self.loss, self.output_activation)
+        check_targets(table, source, name, self.loss, self.output_activation)
         return Targets(y, table, source, weights)
 
     def scorer(self, encoded: Any, weights: Array | None) -> Score:

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from bpfast import catalog
-from bpfast.data.arrays import Array, is_sparse, pieces
+from bpfast import catalog, engine
+from bpfast.data.arrays import FLOAT64, Array, as_source, is_sparse
+from bpfast.engine.rows.source import Source
 
 # Wide enough for probabilities that were rounded to float32.
 _SUM_TOLERANCE = 1e-4
@@ -14,36 +15,44 @@ _SUM_TOLERANCE = 1e-4
 def as_class_numbers(column: Any, name: str, classes: int) -> Array:
     """A table of one column, as int32 class numbers."""
     values = (column.toarray() if is_sparse(column) else column)[:, 0]
-    with np.errstate(invalid="ignore"):
-        numbers = values.astype(np.int32)
-    wrong = (numbers != values) | (numbers.view(np.uint32) >= classes)
-    if np.count_nonzero(wrong):
+    low, high, _ = extremes(column, as_source(column, name))
+    whole = values.dtype.kind != "f" or np.array_equal(values, np.rint(values))
+    if not (whole and low >= 0 and high < classes):
+        row = np.argmin((values == np.rint(values)) & (values >= 0) & (values < classes))
         raise ValueError(
             f"{name} has 1 column, so it must hold class numbers from 0 to {classes - 1}, but "
-            f"row {wrong.argmax()} holds {values[wrong.argmax()]:g}."
+            f"row {row} holds {values[row]:g}."
         )
-    return numbers
+    return values.astype(np.int32)
 
 
-def check_targets(table: Any, name: str, loss: str, output_activation: str) -> None:
+def extremes(table: Any, source: Source) -> tuple[float, float, float]:
+    """A finite table's least and greatest value, and the sum of a row that is farthest from 1."""
+    if not source.is_sparse:
+        return engine.kernels(FLOAT64).extremes(source)
+    # Where indices repeat, a value is the sum of several stored ones.
+    table = table.copy()
+    table.sum_duplicates()
+    low, high, farthest = engine.kernels(FLOAT64).extremes(as_source(table, "X"))
+    has_zeros = table.nnz < table.shape[0] * table.shape[1]
+    return (min(low, 0), max(high, 0), farthest) if has_zeros else (low, high, farthest)
+
+
+def check_targets(table: Any, source: Source, name: str, loss: str, output_activation: str) -> None:
     """Raise a `ValueError` if a finite table holds targets that `loss` cannot take."""
     wanted = catalog.LOSSES[loss].targets
     if wanted == "any":
         return
-    for piece in pieces(table):
-        low, high = piece.min(), piece.max()
-        if wanted == "counts":
-            if low < 0:
-                raise ValueError(f"loss={loss!r} needs {name} >= 0, but it holds {low:g}.")
-        elif low < 0 or high > 1:
-            raise ValueError(
-                f"loss={loss!r} needs {name} in [0, 1], but it holds {low if low < 0 else high:g}."
-            )
-        elif output_activation == "softmax":
-            sums = np.asarray(piece.sum(axis=1, dtype=np.float64)).ravel()
-            worst = sums[np.abs(sums - 1).argmax()]
-            if abs(worst - 1) > _SUM_TOLERANCE:
-                raise ValueError(
-                    f"A softmax's cross-entropy needs each row of {name} to sum to 1, but one sums "
-                    f"to {worst:g}. For several labels a row, use output_activation='sigmoid'."
-                )
+    low, high, farthest = extremes(table, source)
+    if wanted == "counts":
+        if low < 0:
+            raise ValueError(f"loss={loss!r} needs {name} >= 0, but it holds {low:g}.")
+    elif low < 0 or high > 1:
+        raise ValueError(
+            f"loss={loss!r} needs {name} in [0, 1], but it holds {low if low < 0 else high:g}."
+        )
+    elif output_activation == "softmax" and abs(farthest - 1) > _SUM_TOLERANCE:
+        raise ValueError(
+            f"A softmax's cross-entropy needs each row of {name} to sum to 1, but one sums to "
+            f"{farthest:g}. For several labels a row, use output_activation='sigmoid'."
+        )

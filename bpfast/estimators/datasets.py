@@ -5,9 +5,16 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from bpfast.data.arrays import Array, as_sample_weight, fingerprinted_source, finite_source, pieces
+from bpfast.data.arrays import (
+    Array,
+    as_sample_weight,
+    as_source,
+    fingerprinted_source,
+    finite_source,
+)
 from bpfast.data.coding import Coding
 from bpfast.data.labels import find_classes
+from bpfast.data.targets import extremes
 from bpfast.estimators.base import check_lengths
 from bpfast.estimators.holdout import HoldOut, Validation, scorer_for, split_rows
 from bpfast.model.layers import Binding, Layers
@@ -82,8 +89,7 @@ class LocalDataset:
         return self._examples
 
     def extremes(self) -> tuple[float, float]:
-        ranges = np.array([(piece.min(), piece.max()) for piece in pieces(self._table)], float)
-        return ranges.min(), ranges.max()
+        return extremes(self._table, as_source(self._table, "X"))[:2]
 
     def hold_out(
         self, request: HoldOut, named: bool

@@ -65,6 +65,17 @@ def graph_of(
     return Graph(shapes[layers[0]][0], tuple(operations), tuple(parameters))
 
 
+@lru_cache
+def _places_by_layer(architecture: Architecture) -> list[tuple[str, int]]:
+    places = [(each.name, place) for place, each in enumerate(graph_of(architecture).parameters)]
+    return sorted(places, key=lambda pair: int(pair[0].partition(".")[2]))
+
+
+def named(architecture: Architecture, arrays: list[Array]) -> dict[str, Array]:
+    """A value for each parameter, under its name, layer by layer."""
+    return {name: arrays[place] for name, place in _places_by_layer(architecture)}
+
+
 def parameter_count(graph: Graph) -> int:
     return sum(math.prod(parameter.shape) for parameter in graph.parameters)
 

@@ -17,7 +17,7 @@ from bpfast.data.arrays import (
     as_source,
     refuse_non_finite,
 )
-from bpfast.model.graph import Architecture, graph_of
+from bpfast.model.graph import Architecture, graph_of, named
 from bpfast.threads import allowed_threads
 
 if TYPE_CHECKING:
@@ -128,17 +128,7 @@ class Layers(records.Record):
     @property
     def parameters(self) -> dict[str, Array]:
         """Every trainable array by name, layer by layer. They are the model's own arrays."""
-        return self.named([array for group in self.groups() for array in group])
-
-    def named(self, arrays: list[Array]) -> dict[str, Array]:
-        """A value for each parameter, under the names of `parameters`."""
-        groups = self.grouped(arrays).items()
-        return {
-            f"{name}.{number}": group[number]
-            for number in range(len(self.weights))
-            for name, group in groups
-            if number < len(group)
-        }
+        return named(self.architecture(), [array for group in self.groups() for array in group])
 
     @property
     def layer_norm(self) -> bool:
@@ -185,6 +175,11 @@ class Layers(records.Record):
         for name in names:
             if name not in catalog.ACTIVATIONS:
                 raise ValueError(f"There is no activation called {name!r}.")
+        if names[-1] == "softmax" and sizes[-1] == 1:
+            raise rules.ParameterError(
+                "output_activation='softmax' makes no sense with one output, which would always "
+                "be 1. Use 'sigmoid', or one output for each class."
+            )
         wanted = [(size,) for size in sizes[1:-1]] if self.layer_norm else []
         for name, vectors in (("gains", self.gains), ("shifts", self.shifts)):
             if (shapes := list(map(np.shape, vectors))) != wanted:

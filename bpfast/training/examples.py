@@ -1,9 +1,11 @@
 """The rows that training learns from."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from bpfast.data.arrays import Array
-from bpfast.engine.rows.source import Source
+from bpfast.data.arrays import Array, as_table, fingerprinted_source, finite_source
+from bpfast.data.targets import as_class_numbers, check_targets
+from bpfast.engine.rows.source import Source, labels
+from bpfast.model.layers import Binding
 
 
 class Examples(NamedTuple):
@@ -30,3 +32,46 @@ class Examples(NamedTuple):
         """These of all the rows."""
         fingerprints = None if self.fingerprints is None else self.fingerprints[rows]
         return self._replace(rows=rows, fingerprints=fingerprints)
+
+
+def check_width(binding: Binding, table: Any) -> None:
+    inputs = binding.architecture.layer_sizes[0]
+    if table.shape[1] != inputs:
+        raise ValueError(f"X has {table.shape[1]} columns, but the network has {inputs} inputs.")
+
+
+def examples_for(
+    binding: Binding,
+    table: Any,
+    T: Any,
+    loss: str | None,
+    sample_weight: Array | None = None,
+    fingerprinted: bool = False,
+) -> Examples:
+    """A result of `as_table` and its targets, checked against a network and its loss.
+
+    With no loss, T is a gradient for the outputs, and the targets are its negative.
+    """
+    check_width(binding, table)
+    (sizes, activations, *_), dtype = binding.architecture, binding.dtype
+    name = "T" if loss else "output_gradient"
+    if fingerprinted:
+        inputs, fingerprints = fingerprinted_source(table, "X", dtype)
+    else:
+        inputs, fingerprints = finite_source(table, "X", dtype), None
+    targets = as_table(T, name, column=True)
+    rows, columns = targets.shape
+    if rows != table.shape[0]:
+        raise ValueError(f"{name} has {rows} rows, but X has {table.shape[0]}.")
+    if loss and columns == 1 and activations[-1] == "softmax":
+        source = labels(as_class_numbers(targets, name, sizes[-1]), sizes[-1])
+    elif columns != sizes[-1]:
+        raise ValueError(f"{name} has {columns} columns, but the network has {sizes[-1]} outputs.")
+    elif loss is None:
+        source = finite_source(
+            -(targets if targets.dtype.kind == "f" else 1.0 * targets), name, dtype
+        )
+    else:
+        source = inputs if targets is table else finite_source(targets, name, dtype)
+        check_targets(targets, source, name, loss, activations[-1])
+    return Examples(inputs, source, sample_weight, None, fingerprints)

@@ -10,6 +10,7 @@ import numpy as np
 from bpfast import catalog
 from bpfast.data.arrays import Array
 from bpfast.engine import Objective, Update
+from bpfast.engine.platform.team import Team
 from bpfast.model.graph import graph_of, parameter_count
 from bpfast.model.layers import Binding, Layers
 from bpfast.rules import ParameterError
@@ -53,6 +54,9 @@ class Trains(Protocol):
     def gradient(self, point: Array, gradient: Array) -> float:
         """Fill a flat float64 `gradient` with that of all rows at `point`. Returns the loss."""
 
+    def threads(self) -> tuple[Team | None, int]:
+        """Threads that are idle between gradients, and how many of them to use."""
+
     def set_update(self, update: Update) -> None:
         """Go on with another learning rate. Its `first_step` counts from this call's start."""
 
@@ -88,6 +92,8 @@ class FitJob(NamedTuple):
     keeps: str = "workspace"
     # The hidden layer that the objective's sparsity term is on.
     sparse_layer: int = 0
+    # False where the loss is only a stand-in for the user's own.
+    records_loss: bool = True
     # False for a stage that leaves its estimator unable to predict.
     predicts: bool = True
 

@@ -164,15 +164,23 @@ class Fit:
             job.epochs, solver.gradient_tolerance, solver.loss_tolerance, solver.max_evaluations
         )
         curvature = state.curvature if solver.name == state.solver else None
+        if curvature is not None and len(curvature) != math.comb(len(iterate) + 1, 2) + 1:
+            curvature = None  # the layers have been replaced
         start = np.array(iterate, FLOAT64)
         outcome = quasi_newton.minimize(
-            solver.name, start, self.trainer.gradient, accept, limits, curvature
+            solver.name,
+            start,
+            self.trainer.gradient,
+            accept,
+            limits,
+            curvature,
+            self.trainer.threads,
         )
         if not math.isfinite(outcome.loss):
             raise DivergenceError
         history.final_loss, history.complaint = outcome.loss, outcome.complaint
         history.converged |= outcome.converged
-        self._curvature = outcome.curvature
+        self._curvature = outcome.curvature if job.keeps == "workspace" else None
 
     def _end_epoch(self, loss: float) -> bool:
         history = self.history
@@ -191,7 +199,7 @@ class Fit:
             return history.converged
         if len(history.loss) == self.job.epochs:
             history.out_of_time = perf_counter() > self.job.deadline
-            return True
+            return history.out_of_time
         return self._pause()
 
     def _pause(self) -> bool:
@@ -230,7 +238,7 @@ class Fit:
         calls += trainers_calls
         calls += (
             (vars(state).update, changes),
-            (model.loss_curve.extend, history.loss[self._losses_committed :]),
+            (model.loss_curve.extend, history.loss[self._losses_committed :] * job.records_loss),
             (setattr, self, "_losses_committed", len(history.loss)),
         )
         if job.examples.fingerprints is not None and not self._rows_recorded:

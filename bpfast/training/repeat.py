@@ -30,6 +30,7 @@ class Repeat:
         self.update, self.binding = job.solver.update, job.model.bind(job.dtype)
         self._sweep, self._seed = trainer.sweep, job.model.state.dropout_seed or 0
         self._shuffles = job.solver.shuffle and job.examples.row_count > 1
+        self._records_loss = job.records_loss
         self._lease = job.model.revision[0]
 
     @classmethod
@@ -96,8 +97,9 @@ class Repeat:
                 (workspace.commit,),
                 (setitem, model.revision, 0, revision),
                 (vars(state).update, changes),
-                (model.loss_curve.append, loss),
             ]
+            if self._records_loss:
+                calls.append((model.loss_curve.append, loss))
             if examples.fingerprints is not None:
                 calls.append((row_filter.add, state.trained_rows, examples.fingerprints))
             if report is not None:

@@ -88,5 +88,7 @@ class Trainable(Layers):
         "loss_curve": Field(list_of(records.FLOAT)),
         "state": Field(instance(TrainingState)),
     }
+    # "sweeps" holds the workspaces of `training.study`.
+    _caches = (*Layers._caches, "sweeps")
     loss_curve: list[float]
     state: TrainingState

@@ -137,15 +137,21 @@ class Sweep:
         self.workspace.store_gradient(gradient)
         return loss
 
-    def error_signals(self, signals: dict[int, Array]) -> None:
-        """Fill the array of each numbered buffer of the graph with its error signals."""
-        self.workspace.rewind()
-        start = 0
+    def error_signals(self, signals: dict[int, Array]) -> float:
+        """As `run`, filling the array of each numbered buffer of the graph with its signals."""
+        workspace, start = self.workspace, 0
+        workspace.rewind()
         while start < self._row_count:
-            stop = start + self.workspace.advance(1, self._team, self.plan.threads)
+            rows = workspace.advance(1, self._team, self.plan.threads)
             for buffer, array in signals.items():
-                self.workspace.store_error_signals(buffer, array[start:stop])
-            start = stop
+                part = array if rows == self._row_count else array[start : start + rows]
+                workspace.store_error_signals(buffer, part)
+            start += rows
+        return workspace.loss()
+
+    def threads(self) -> tuple[Team, int]:
+        """The team, and how many of its threads are working now."""
+        return self._team, 1 if self._pacer is None else self._pacer.threads
 
     def close(self) -> None:
         self._team.close()

@@ -8,6 +8,7 @@ import numpy as np
 
 from bpfast.data.arrays import FLOAT64, Array
 from bpfast.engine import Update
+from bpfast.engine.platform.team import Team
 from bpfast.engine.rows.shuffle import shuffle
 from bpfast.model.graph import empty_parameters, unflatten
 from bpfast.model.layers import Binding, Layers
@@ -117,6 +118,9 @@ class Trainer:
         loss = self.sweep.gradient(slope_arrays, at_arrays)
         gradient[:] = slope
         return loss
+
+    def threads(self) -> tuple[Team, int]:
+        return self.sweep.threads()
 
     def is_finite(self) -> bool:
         workspace = self.sweep.workspace
