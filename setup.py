@@ -35,6 +35,8 @@ CURVATURE = {f"{target}_curvature": MODULES[f"{target}_float64"] for target in T
 FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno"]
 # Cython turns a chain of tests on an enum into a switch, so a forgotten case fails the build.
 FLAGS += ["-Werror=switch-enum"]
+# It also writes converters for structs that never become Python objects.
+FLAGS += ["-Wno-unused-function"]
 # Unlike CFLAGS, these come last, so that they can lower the optimisation for a sanitizer.
 FLAGS += os.environ.get("BPFAST_CFLAGS", "").split()
 DIRECTIVES = {

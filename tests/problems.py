@@ -41,10 +41,11 @@ SOLVERS = {
     "nesterov": Method("nesterov", Update(0.05, momentum=0.8)),
     "adam": Method("adam", _ADAM),
     "adamw": Method("adamw", _ADAM._replace(epsilon=1e-2)),
+    "muon": Method("muon", _ADAM._replace(epsilon=1e-2, muon_momentum=0.8)),
     "rprop": Method("rprop", Update(0.01)),
 }
-# Rprop follows the gradient's sign, so float32's rounding can send it another way.
-SMOOTH_SOLVERS = [name for name in SOLVERS if name != "rprop"]
+# Rounding can turn a gradient's sign, which Rprop follows, and Muon magnifies it 500 times.
+SMOOTH_SOLVERS = [name for name in SOLVERS if name not in ("rprop", "muon")]
 
 
 def graph_of(
@@ -52,7 +53,9 @@ def graph_of(
 ):
     """Its parameters are all weights, then all biases, then each norm's gains and shifts."""
     layers, operations = list(enumerate(pairwise(sizes))), []
-    parameters = [Parameter(f"weights.{i}", shape, decay_factor=1.0) for i, shape in layers]
+    parameters = [
+        Parameter(f"weights.{i}", shape, 1.0, 1.0, i < len(layers) - 1) for i, shape in layers
+    ]
     parameters += [Parameter(f"biases.{i}", shape[1:]) for i, shape in layers]
 
     def add(kind, places=(), function="", skip=()):
@@ -179,7 +182,7 @@ class Problem:
         predictor = self.kernels.Predictor(self.predicting_graph, self.arrays)
         return predictor.predict(source_of(self.X if X is None else X), lambda: threads, **options)
 
-    def workspace(self, goal, threads=1, X=None, sparse=False, kernels=None):
+    def workspace(self, goal, threads=1, X=None, sparse=False, kernels=None, rounds=True):
         """Loaded, configured and bound. `goal` is a plan's, or a `Method` for "update"."""
         X = scipy.sparse.csr_array(self.X) if sparse else self.X if X is None else X
         rows, update = X.shape[0], None
@@ -188,6 +191,7 @@ class Problem:
             update = goal.update
             plan = plan._replace(
                 goal="update",
+                rounds=rounds,
                 rule=goal.rule,
                 batch_size=min(goal.batch_size or rows, rows),
                 clips=bool(update.clip_norm),

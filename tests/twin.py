@@ -238,6 +238,23 @@ def _adamw(update, rate, g, state, step):
     return -rate * m / (root / correction + update.epsilon)
 
 
+def orthogonalized(matrix, steps=5):
+    x = matrix / max(np.linalg.norm(matrix), 1e-7)
+    for _ in range(steps):
+        gram = x @ x.T
+        x = 3.4445 * x + (-4.775 * gram + 2.0315 * gram @ gram) @ x
+    return x
+
+
+def _muon(update, rate, g, state, step):
+    if not state["parameter"].hidden_matrix:
+        return _adamw(update, rate, g, state, step)
+    momentum = update.muon_momentum
+    state["m"] = momentum * state.get("m", 0) + (1 - momentum) * g
+    direction = orthogonalized(momentum * state["m"] + (1 - momentum) * g, update.muon_steps)
+    return -rate * 0.2 * np.sqrt(max(g.shape)) * direction
+
+
 def _rprop(update, rate, g, state, step):
     turn = np.sign(g) * np.sign(state.get("g", 0))
     size = state.get("size", rate) * np.select([turn > 0, turn < 0], [1.2, 0.5], 1)
@@ -251,6 +268,7 @@ SOLVERS = {
     "nesterov": _nesterov,
     "adam": _adam,
     "adamw": _adamw,
+    "muon": _muon,
     "rprop": _rprop,
 }
 
@@ -265,7 +283,7 @@ def rate_factor(update, step):
 def train(graph, arrays, objective, rule, update, batch_size, X, T, sample_weight, epochs):
     """The trained arrays, or their running mean, and each epoch's loss. Rows keep their order."""
     arrays = [np.array(array, float) for array in arrays]
-    states, losses, step, means = [{} for _ in arrays], [], 0, None
+    states, losses, step, means = [{"parameter": p} for p in graph.parameters], [], 0, None
     for _ in range(epochs):
         losses.append(0)
         for start in range(0, len(X), batch_size):

@@ -14,6 +14,7 @@ class Parameter(NamedTuple):
     shape: tuple[int, ...]
     rate_factor: float = 1.0
     decay_factor: float = 0.0
+    hidden_matrix: bool = False  # the rule "muon" orthogonalises these, and is AdamW for the rest
 
 
 class Operation(NamedTuple):
@@ -53,7 +54,8 @@ class Plan(NamedTuple):
     """Everything that decides a training workspace's layout."""
 
     graph: Graph
-    goal: str  # how far a step goes: "loss", "signals", "gradient" or "update"
+    # How far a step goes: "loss", "signals", "gradient", "backward" (both of those) or "update".
+    goal: str
     rule: str = ""  # the solver, for "update"
     batch_size: int = 1
     threads: int = 1
@@ -61,6 +63,7 @@ class Plan(NamedTuple):
     stored: int = 0  # the most values in a block of sparse rows
     clips: bool = False  # whether Update.clip_norm may be set
     averages: bool = False  # whether a running mean of the weights is kept
+    rounds: bool = True  # whether bfloat16 kernels round the layers' products. Muon's always are
 
 
 class Objective(NamedTuple):
@@ -110,3 +113,5 @@ class Update(NamedTuple):
     first_step: float = 0
     warmup_steps: float = 0
     cosine_steps: float = 0
+    muon_momentum: float = 0.95
+    muon_steps: int = 5  # of the Newton-Schulz iteration

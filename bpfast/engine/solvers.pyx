@@ -1,6 +1,6 @@
 # The in-place update: each solver's rule, on one chunk of a parameter at a time.
 #
-# Needs: platform/sizes, matmul/layout, matmul/descent
+# Needs: platform/sizes, matmul/layout, matmul/descent, matmul/orthogonal
 
 from libc.math cimport M_PI, cos, isfinite, pow, sqrt
 from libc.stdint cimport int64_t
@@ -27,7 +27,7 @@ from bpfast.engine.platform.simd cimport (
 
 
 cdef enum Rule:
-    SGD, MOMENTUM, NESTEROV, ADAM, ADAMW, RPROP
+    SGD, MOMENTUM, NESTEROV, ADAM, ADAMW, MUON, RPROP
 
 
 # Each rule, with its moments: the number of values that it keeps beside each weight.
@@ -37,11 +37,14 @@ cdef dict SOLVERS = {
     "nesterov": (NESTEROV, 1),
     "adam": (ADAM, 2),
     "adamw": (ADAMW, 2),
+    "muon": (MUON, 2),
     "rprop": (RPROP, 2),
 }
 
 # From Igel and Huesken, "Improving the Rprop Learning Algorithm", 2000.
 cdef double RPROP_GROWTH = 1.2, RPROP_SHRINKAGE = 0.5, RPROP_LARGEST = 50, RPROP_SMALLEST = 1e-12
+# Times the root of a matrix's longer side, this gives Muon's step the size of AdamW's.
+cdef double MUON_SCALE = 0.2
 
 
 cdef struct Parameter:
@@ -57,6 +60,8 @@ cdef struct Parameter:
     real* carry              # and what rounding took from that sum
     double* penalties        # one for each chunk, so that no sum depends on the threads
     double* squares          # likewise, the sums of the gradient's squares
+    Orthogonal orthogonal    # Muon: its matrix is the direction of the step
+    double* direction_squares
     Py_ssize_t shards        # the most whose descents are summed pairwise. With several,
     Py_ssize_t place         # the values start here in a replica
 
@@ -64,6 +69,7 @@ cdef struct Parameter:
 cdef struct Rates:
     # Those of Step, before a parameter's own factors.
     double rate
+    double uncorrected_rate
     double shrinkage
     double decay
     double penalty
@@ -74,8 +80,11 @@ cdef struct Step:
     bint applies             # if not, the gradient is stored instead
     double rate
     double momentum          # Adam: beta_1
+    double muon_momentum
+    int muon_steps
     double beta_2
     double epsilon
+    double clipping          # the factor on a stored gradient
     double decay             # the gradient gains decay * w
     double shrinkage         # Adam: w loses this share of itself, apart from the gradient
     double penalty           # the loss gains penalty * sum(w^2)
@@ -109,17 +118,22 @@ cdef inline void correct_bias(Step* step, Rates* rates, int64_t steps) noexcept 
     # Adam's moments start from zero. scikit-learn adds epsilon to the root of the second moment
     # as it is, and PyTorch to that of the corrected one.
     cdef double root
-    if step.rule == ADAM or step.rule == ADAMW:
+    rates.uncorrected_rate = rates.rate
+    if step.rule == ADAM or step.rule == ADAMW or step.rule == MUON:
         root = sqrt(1 - pow(step.beta_2, steps + 1))
         rates.rate *= root / (1 - pow(step.momentum, steps + 1))
-        if step.rule == ADAMW:
+        if step.rule != ADAM:
             step.epsilon *= root
     elif step.rule == SGD or step.rule == MOMENTUM or step.rule == NESTEROV or step.rule == RPROP:
         pass
 
 
+cdef inline bint is_orthogonalized(const Parameter* p) noexcept nogil:
+    return p.orthogonal.width != 0
+
+
 cdef inline void scale_for(const Parameter* p, Step* step, const Rates* rates) noexcept nogil:
-    step.rate = rates.rate * p.rate_factor
+    step.rate = (rates.uncorrected_rate if is_orthogonalized(p) else rates.rate) * p.rate_factor
     step.shrinkage = rates.shrinkage * p.rate_factor * p.decay_factor
     step.decay = rates.decay * p.decay_factor
     step.penalty = rates.penalty * p.decay_factor
@@ -129,7 +143,8 @@ cdef inline real apply_rule(Rule rule, const Step* step, const Parameter* p, Spa
                             const real* descents) noexcept nogil:
     # w += rule(descent - decay * w). Returns sum(w^2), from before the update.
     cdef vec zero = splat(0), rate = splat(step.rate), epsilon = splat(step.epsilon)
-    cdef vec momentum = splat(step.momentum), fresh_1 = splat(1 - step.momentum)
+    cdef double beta_1 = step.muon_momentum if rule == MUON else step.momentum
+    cdef vec momentum = splat(beta_1), fresh_1 = splat(1 - beta_1)
     cdef vec beta_2 = splat(step.beta_2), fresh_2 = splat(1 - step.beta_2)
     cdef vec minus_decay = splat(-step.decay), kept = splat(1 - step.shrinkage)
     cdef vec w, d, m, v, turn, squares = zero, w_check = zero, v_check = zero
@@ -156,6 +171,12 @@ cdef inline real apply_rule(Rule rule, const Step* step, const Parameter* p, Spa
             w = fma(rate, m / (square_root(v) + epsilon), kept * w)
             store(new_m + at, m)
             store(new_v + at, v)
+        elif rule == MUON:
+            # Nesterov's direction. The weights move once the whole of it is orthogonal.
+            m = fma(momentum, load(old_m + at), fresh_1 * d)
+            store(p.orthogonal.matrix.data + at, fma(momentum, m, fresh_1 * d))
+            store(new_m + at, m)
+            continue
         elif rule == RPROP:
             # m is the last descent's sign, or 0 after a turn. v is the step, or 0 at first.
             m = where_greater(d, zero, splat(1), where_greater(zero, d, splat(-1), d))
@@ -180,13 +201,15 @@ cdef inline real apply_rule(Rule rule, const Step* step, const Parameter* p, Spa
 cdef inline real descend(const Step* step, const Parameter* p, Span part,
                          const real* descents) noexcept nogil:
     # Each rule gets a loop of its own.
+    if is_orthogonalized(p):
+        return apply_rule(MUON, step, p, part, descents)
     if step.rule == SGD:
         return apply_rule(SGD, step, p, part, descents)
     elif step.rule == MOMENTUM:
         return apply_rule(MOMENTUM, step, p, part, descents)
     elif step.rule == NESTEROV:
         return apply_rule(NESTEROV, step, p, part, descents)
-    elif step.rule == ADAM or step.rule == ADAMW:
+    elif step.rule == ADAM or step.rule == ADAMW or step.rule == MUON:
         return apply_rule(ADAM, step, p, part, descents)
     elif step.rule == RPROP:
         return apply_rule(RPROP, step, p, part, descents)
@@ -254,6 +277,14 @@ cdef inline Py_ssize_t chunk_number(const Parameter* p, Py_ssize_t unit,
     return column // PANEL * ((p.values.panels.height + CHUNK - 1) // CHUNK) + unit // CHUNK
 
 
+cdef double sum_chunks(const Parameter* p, const double* values) noexcept nogil:
+    cdef double total = 0
+    cdef Py_ssize_t at
+    for at in range(chunk_count(p)):
+        total += values[at]
+    return total
+
+
 cdef inline Span chunk_at(const Parameter* p, Py_ssize_t unit, Py_ssize_t end, Py_ssize_t column,
                           Py_ssize_t width) noexcept nogil:
     cdef Py_ssize_t panel = column * p.values.panels.height
@@ -269,7 +300,9 @@ cdef void update_chunk(const Parameter* p, const Step* step, Span part, real* de
         return
     if step.applies:
         squares = descend(step, p, part, descents)
-        if p.mean != NULL:
+        if is_orthogonalized(p):
+            p.direction_squares[number] = sum_squares(p.orthogonal.matrix.data, part)
+        elif p.mean != NULL:
             update_mean(p, step.average, part)
     else:
         squares = store_gradient(step, p, part, descents)
@@ -277,6 +310,22 @@ cdef void update_chunk(const Parameter* p, const Step* step, Span part, real* de
             p.squares[number] = sum_squares(p.gradient, part)
     if step.penalty != 0:
         p.penalties[number] += step.penalty * squares
+
+
+cdef void follow_direction(const Parameter* p, const Step* step, Span part) noexcept nogil:
+    # Muon's step: w = (1 - shrinkage) * w + rate * scale * direction
+    cdef vec rate = splat(step.rate * MUON_SCALE * sqrt(p.orthogonal.height))
+    cdef vec w, kept = splat(1 - step.shrinkage), check = load(step.check)
+    cdef const real* direction = p.orthogonal.matrix.data
+    cdef real* weights = p.values.panels.data
+    cdef Py_ssize_t at
+    for at from part.begin <= at < part.end by LANES:
+        w = fma(rate, load(direction + at), kept * load(weights + at))
+        store(weights + at, w)
+        check += w * splat(0)
+    store(step.check, check)
+    if p.mean != NULL:
+        update_mean(p, step.average, part)
 
 
 cdef inline bint is_plain(const Parameter* p, const Step* step) noexcept nogil:

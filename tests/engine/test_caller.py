@@ -75,3 +75,13 @@ def test_a_caller_remembers_an_overflow():
     assert train_step(model, problem.X, problem.T * 1e30) == OVERFLOW
     assert train_step(model, problem.X, problem.T) == OK
     assert caller.overflowed
+
+
+def test_an_overflow_in_prediction_counts_until_the_next_call():
+    problem = Problem.draw((3, 2), 4, np.float32, output="exp", loss="poisson")
+    caller = problem.kernels.Caller(problem.workspace(SOLVERS["sgd"]))
+    model, X, Y = model_of(caller), problem.X * 1e30, np.empty_like(problem.T)
+    assert model.predict(model.state, X.ctypes.data, 4, Y.ctypes.data, 4) == OVERFLOW
+    assert caller.overflowed
+    predict(model, problem.X)
+    assert not caller.overflowed

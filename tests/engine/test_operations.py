@@ -11,6 +11,7 @@ from problems import (
     SOLVERS,
     Problem,
     assert_close,
+    assert_same_bits,
     finish_epoch,
     heights,
     smooth,
@@ -20,6 +21,7 @@ from scipy import stats
 
 from bpfast import engine
 from bpfast.engine import Graph, Objective, Operation, Parameter, Plan
+from bpfast.engine.platform.team import Team
 from bpfast.engine.rows import source
 
 SPARSITY = {"sparsity_target": 0.1, "sparsity_weight": 0.5}
@@ -106,6 +108,19 @@ def test_losses_and_error_signals_are_the_twins(target, graph, rows, sparse, thr
         signals = np.empty_like(expected[buffer])
         workspace.store_error_signals(buffer, signals)
         assert_close([signals], [expected[buffer]], np.float64)
+
+
+@given(any_graphs, heights, st.integers(1, 3))
+def test_one_pass_gives_the_gradient_and_the_inputs_signals(target, graph, rows, threads):
+    problem = Problem.draw(graph[0], rows, np.float64, **graph[1])
+    workspace, team = problem.workspace("backward", threads), Team(threads)
+    signals, start = np.empty_like(problem.X), 0
+    workspace.rewind()
+    while count := workspace.advance(1, team, threads):
+        workspace.store_error_signals(0, signals[start : start + count])
+        start += count
+    assert_close([signals], problem.expected_gradient()[2][:1], np.float64)
+    assert_same_bits(problem.stored(workspace.store_gradient), problem.gradient()[1])
 
 
 @pytest.mark.parametrize("feature", FEATURES)

@@ -24,7 +24,7 @@ def flat_state(workspace):
 
 @pytest.mark.parametrize("rule", SOLVERS)
 @pytest.mark.parametrize("commits", [0, 1, 2])
-def test_a_rolled_back_epoch_leaves_no_trace(target, problem, rule, commits):
+def test_a_failed_epoch_leaves_the_committed_state_whole(target, problem, rule, commits):
     method = SOLVERS[rule].having(32)
     workspace = problem.workspace(method, 2)
     for _ in range(commits):
@@ -35,7 +35,7 @@ def test_a_rolled_back_epoch_leaves_no_trace(target, problem, rule, commits):
     finish_epoch(workspace, [2])
     assert not workspace.is_finite()
     assert_same_bits(flat_state(workspace), state)
-    workspace.rollback()
+    workspace.load_state(*workspace.committed_state())
     workspace.load(weights)
     workspace.configure(problem.objective)
     assert workspace.is_finite()

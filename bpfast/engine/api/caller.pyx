@@ -20,7 +20,8 @@ cdef struct Call:
     int64_t taken            # by a caller, or for good once closed
     char* outputs
     int item_size
-    bint overflowed
+    bint step_overflowed     # at any time
+    bint outputs_overflowed  # in the latest call
 
 
 cdef View plain_view(const void* values, Py_ssize_t rows, Py_ssize_t width,
@@ -40,6 +41,7 @@ cdef void predict_in_place(void* task, Member* me) noexcept nogil:
     cdef Worker* w = t.workers[0]
     cdef const Rows* y = &w.frame.buffers[t.program.nodes[t.program.node_count - 1].y]
     cdef Py_ssize_t first, row, column, rows, at
+    cdef bint rounds = w.frame.scratch.rounds
     cdef Block block
     for first from 0 <= first < t.x.height by t.capacity:
         rows = min(t.capacity, t.x.height - first)
@@ -48,7 +50,7 @@ cdef void predict_in_place(void* task, Member* me) noexcept nogil:
         # As in any other prediction, nothing is random and nothing is rounded to bfloat16.
         w.frame.random, w.frame.scratch.rounds = Randomness(0, 0, 0, 0), False
         forward(t.program.nodes, Span(0, t.program.node_count), &w.frame, w.forward, me)
-        w.frame.scratch.rounds = True
+        w.frame.scratch.rounds = rounds
         for row in range(rows):
             for column in range(y.width):
                 at = (first + row) * y.width + column
@@ -69,9 +71,11 @@ cdef Status lent_predict(void* state, const void* x, Py_ssize_t rows, void* y,
         return UNAVAILABLE
     t.x, call.outputs, call.item_size = inputs, <char*>y, item_size
     run_alone(predict_in_place, call)
+    cdef bint finite = view_is_finite(plain_view(y, rows, t.program.outputs, item_size),
+                                      Span(0, rows))
+    call.outputs_overflowed = not finite
     atomic_swap(&call.taken, 0)
-    return OK if view_is_finite(plain_view(y, rows, t.program.outputs, item_size),
-                                Span(0, rows)) else OVERFLOW
+    return OK if finite else OVERFLOW
 
 
 cdef Status lent_train_step(void* state, const void* x, const void* targets, Py_ssize_t rows,
@@ -90,7 +94,8 @@ cdef Status lent_train_step(void* state, const void* x, const void* targets, Py_
     run_alone(train, t)
     t.cursor = t.reached
     cdef double result = epoch_loss(t)
-    call.overflowed |= not isfinite(result)
+    call.step_overflowed |= not isfinite(result)
+    call.outputs_overflowed = False
     atomic_swap(&call.taken, 0)
     if loss != NULL:
         loss[0] = result
@@ -125,8 +130,8 @@ cdef class Caller:
 
     @property
     def overflowed(self):
-        """Whether any `train_step` has returned OVERFLOW."""
-        return self.call.overflowed
+        """Whether any `train_step`, or the latest call, has returned OVERFLOW."""
+        return self.call.step_overflowed or self.call.outputs_overflowed
 
     def close(self):
         """Wait for a call in progress, and refuse all later ones."""

@@ -68,11 +68,14 @@ cdef int read_objective(Training* t, Settings* s, objective, PlannedGraph planne
 cdef int read_update(Settings* s, update, const Needs* needs) except -1:
     cdef Step* step = &s.step
     step.rate, step.momentum, step.beta_2 = update.learning_rate, update.momentum, update.beta_2
+    step.muon_momentum, step.muon_steps = update.muon_momentum, update.muon_steps
     # Even after AdamW's correction, epsilon must not be flushed to zero.
-    step.epsilon = max(TINY / EPSILON if step.rule == ADAMW else TINY, <double>update.epsilon)
+    step.epsilon = max(TINY if step.rule == ADAM else TINY / EPSILON, <double>update.epsilon)
     step.shrinkage, step.average = update.decoupled_decay, update.average
     s.schedule = Schedule(update.first_step, update.warmup_steps, update.cosine_steps)
     s.clip_norm = update.clip_norm
+    if step.muon_steps < 1:
+        raise ValueError(f"muon_steps must be at least 1, not {step.muon_steps}.")
     if s.clip_norm != 0 and not needs.clips:
         raise ValueError("clip_norm needs a plan that clips.")
     if step.average != 0 and not needs.averages:

@@ -15,6 +15,8 @@ from bpfast.engine.rows.source cimport Source
 
 import numpy as np
 
+from bpfast.engine.schedule.planner import KEEPING_SIGNALS
+
 cdef enum:
     # A parameter's arrays. Moment m of set s is MOMENTS + 2 s + m.
     VALUES, STORED_GRADIENT, MEAN, MOMENTS
@@ -68,17 +70,19 @@ cdef class Workspace:
     cdef const Py_ssize_t[::1] order
     cdef int64_t committed_steps
     cdef bint busy, configured
-    cdef bint suspect        # what was loaded, or returned to, may not be finite
+    cdef bint suspect        # what was loaded may not be finite
 
     def __cinit__(self, plan):
         cdef Training* t = &self.t
         t.goal, t.batch_size = look_up(GOALS, plan.goal, "goal"), plan.batch_size
         # Sparse rows are too wide to have error signals.
         goal = "hidden signals" if t.goal == SIGNALS and plan.sparse else plan.goal
+        if goal == "backward" and plan.sparse:
+            raise ValueError("The goal 'backward' needs dense rows.")
         self.plan, self.graph, self.owner = plan, plan.graph, planned(plan.graph, goal)
-        t.program, t.committed = self.owner.program, NONE
+        t.program, t.committed, t.keeps_signals = self.owner.program, NONE, goal in KEEPING_SIGNALS
         self.needs = Needs(plan.threads, 0, plan.sparse and t.program.takes_sparse_rows,
-                           plan.stored, plan.clips, plan.averages)
+                           plan.stored, plan.clips, plan.averages, plan.rounds)
         if t.goal == UPDATE:
             t.settings.step.rule, self.needs.moments = look_up(SOLVERS, plan.rule, "rule")
         elif plan.rule or self.needs.clips or self.needs.averages:
@@ -153,7 +157,7 @@ cdef class Workspace:
     def store_gradient(self, list arrays):
         """Copy out the last batch's gradient."""
         if self.t.goal != GRADIENT:
-            raise ValueError("Only the goal 'gradient' keeps a gradient.")
+            raise ValueError("Only the goals 'gradient' and 'backward' keep a gradient.")
         self.copy_out(arrays, STORED_GRADIENT)
 
     def load_average(self, list arrays):
@@ -191,24 +195,9 @@ cdef class Workspace:
         return True
 
     def commit(self):
-        """Make the present moments and count of steps the ones that `rollback` returns to."""
+        """Make the present moments and count of steps the committed ones, which no step changes."""
         self.check_idle()
         self.t.committed, self.committed_steps = self.t.cursor.moments, self.t.cursor.steps
-
-    def rollback(self):
-        """Return to the committed moments and count of steps. The parameters stay as they are."""
-        cdef const Parameter* p
-        cdef int at, moment
-        self.check_idle()
-        self.t.cursor.steps, self.suspect = self.committed_steps, True
-        if self.t.committed != NONE:
-            self.t.cursor.moments = self.t.committed
-            return
-        # Before the first commit the moments are zeros, which need no set of their own.
-        for at in range(self.t.program.parameter_count):
-            p = &self.t.parameters[at]
-            for moment in range(self.needs.moments):
-                memset(p.moments[0][moment], 0, p.size * sizeof(real))
 
     def committed_state(self):
         """The committed count of steps, and a list of new arrays for each moment."""
@@ -221,6 +210,7 @@ cdef class Workspace:
             if self.t.committed != NONE:
                 self.copy_out(arrays, MOMENTS + 2 * self.t.committed + moment)
                 continue
+            # Before the first commit the moments are zeros, which need no set of their own.
             for at in range(self.t.program.parameter_count):
                 entry = &self.t.program.entries[at]
                 memset(values_in(arrays, at), 0, entry.height * entry.width * sizeof(real))
@@ -244,6 +234,8 @@ cdef class Workspace:
         """Take the settings of an `Objective` and, under the goal "update", of an `Update`."""
         cdef Settings settings = self.t.settings
         self.check_idle()
+        if update is None and self.t.goal == UPDATE and not self.configured:
+            raise ValueError("The goal 'update' needs an Update.")
         if update is not None:
             read_update(&settings, update, &self.needs)
         read_objective(&self.t, &settings, objective, self.owner,
@@ -346,12 +338,12 @@ cdef class Workspace:
         return epoch_loss(&self.t)
 
     def store_error_signals(self, int buffer, real[:, ::1] target not None):
-        """Copy out -dE/d(buffer) for the first rows of the last block, under the goal "signals".
+        """Copy out -dE/d(buffer) for the first rows of the last block.
 
-        `buffer` is 0 for X, or the input of an activation.
+        The goal must be "signals" or "backward". `buffer` is 0 for X, or an activation's input.
         """
         cdef Py_ssize_t row
-        if self.t.goal != SIGNALS or buffer not in self.owner.signals:
+        if not self.t.keeps_signals or buffer not in self.owner.signals:
             raise ValueError(f"This plan does not keep the error signals of buffer {buffer}.")
         cdef const Rows* signals = &self.t.buffers[<int>self.owner.signals[buffer]]
         if target.shape[0] > self.t.capacity or target.shape[1] != signals.width:

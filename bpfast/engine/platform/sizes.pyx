@@ -48,6 +48,8 @@ cdef enum:
     BLOCK_UNITS = 2 * BAND
     # Rounding into pairs is paid back by a product of at least this size each way.
     LEAST_PAIRED = 32
+    # The fewest rows that are both whole tiles and whole vectors, on every target.
+    ORTHOGONAL_BAND = 48
 
 # Skipping zeros.
 cdef enum:

@@ -4,8 +4,8 @@
 # weights, then the update.
 #
 # Needs: platform/sizes, matmul/layout, matmul/packing, rows/gather, ops/node, losses, solvers,
-#     schedule/passes, schedule/division, schedule/replicas, schedule/update, schedule/training,
-#     schedule/worker, schedule/measuring
+#     schedule/passes, schedule/division, schedule/replicas, schedule/update,
+#     schedule/orthogonalizing, schedule/training, schedule/worker, schedule/measuring
 
 from libc.math cimport sqrt
 from libc.stdint cimport int64_t
@@ -67,21 +67,17 @@ cdef void propagate(Training* t, Worker* w, const Block* block, const Step* step
 cdef void apply_clipped(const Training* t, const Worker* w, Step step,
                         Rates rates) noexcept nogil:
     # w += rule(-gradient * min(1, clip_norm / |gradient|)), over all parameters
-    cdef const Parameter* p
-    cdef double squares = 0, factor = 1
-    cdef Py_ssize_t chunk
+    cdef double squares = 0
     cdef int at
     for at in range(t.program.parameter_count):
-        p = &t.parameters[at]
-        for chunk in range(chunk_count(p)):
-            squares += p.squares[chunk]
+        squares += sum_chunks(&t.parameters[at], t.parameters[at].squares)
+    step.clipping = 1
     if t.settings.clip_norm != 0:
-        # An infinite norm must give NaN, and not a factor of zero.
-        factor = min(1.0, t.settings.clip_norm / (sqrt(squares) + CLIP_EPSILON)) + 0 * squares
+        step.clipping = min(1.0, t.settings.clip_norm / (sqrt(squares) + CLIP_EPSILON))
     step.applies, step.opens, rates.decay, rates.penalty = True, True, 0, 0
     for at in range(t.program.parameter_count):
         scale_for(&t.parameters[at], &step, &rates)
-        update_owned(&w.shares[at], &step, w.replicas, &factor, &w.frame.scratch)
+        update_owned(&w.shares[at], &step, FROM_GRADIENT, w.replicas, &w.frame.scratch)
 
 
 cdef void learn(const Training* t, Worker* w, Step* step, const Rates* rates,
@@ -97,6 +93,13 @@ cdef void learn(const Training* t, Worker* w, Step* step, const Rates* rates,
     if t.goal == UPDATE and step.closes and not step.applies:
         meet(me)
         apply_clipped(t, w, step[0], rates[0])
+    if step.rule == MUON and step.closes:
+        meet(me)
+        orthogonalize(t.parameters, t.program.parameter_count, step.muon_steps, w.band_room, me)
+        for at in range(t.program.parameter_count):
+            if is_orthogonalized(&t.parameters[at]):
+                scale_for(&t.parameters[at], step, rates)
+                update_owned(&w.shares[at], step, FROM_DIRECTION, w.replicas, &w.frame.scratch)
 
 
 cdef inline void prepare_step(const Training* t, const Cursor* cursor, Py_ssize_t rows,

@@ -1,8 +1,8 @@
 # Training's memory. Each function runs twice: first on an arena that only counts.
 #
-# Needs: platform/sizes, platform/arena, matmul/layout, matmul/operands, ops/node, ops/sparsity,
-#     solvers, schedule/program, schedule/passes, schedule/division, schedule/update,
-#     schedule/training
+# Needs: platform/sizes, platform/arena, matmul/layout, matmul/operands, matmul/orthogonal,
+#     ops/node, ops/sparsity, solvers, schedule/program, schedule/passes, schedule/division,
+#     schedule/update, schedule/training
 
 from libc.string cimport memset
 
@@ -17,6 +17,7 @@ cdef struct Needs:
     Py_ssize_t stored
     bint clips
     bint averages
+    bint rounds
 
 
 cdef Py_ssize_t count_block_rows(const Program* program, Py_ssize_t batch_size,
@@ -53,6 +54,7 @@ cdef void take_parameter(Training* t, const Needs* needs, Arena* arena, int at) 
     cdef Parameter* p = &t.parameters[at]
     cdef Py_ssize_t fan_in = t.buffers[node.x].width, fan_out = t.buffers[node.y].width
     cdef bint sparse = needs.sparse and node.x == 0
+    cdef Panels direction
     cdef int moment
     p.rate_factor, p.decay_factor, p.shards = entry.rate_factor, entry.decay_factor, 1
     if node.split == BY_UNITS and not sparse:
@@ -69,6 +71,11 @@ cdef void take_parameter(Training* t, const Needs* needs, Arena* arena, int at) 
         p.gradient = take_zero_reals(arena, p.size)
     if needs.clips:
         p.squares = <double*>take(arena, chunk_count(p), sizeof(double))
+    if t.settings.step.rule == MUON and entry.hidden_matrix:
+        direction = p.values.panels
+        direction.data = take_reals(arena, p.size)
+        p.orthogonal = take_orthogonal(arena, direction)
+        p.direction_squares = <double*>take(arena, chunk_count(p), sizeof(double))
     if needs.averages:
         p.mean = take_reals(arena, p.size)
     if t.goal >= GRADIENT and t.batch_size > t.capacity:
@@ -105,14 +112,14 @@ cdef void take_sparsity(Training* t, Arena* arena) noexcept nogil:
 
 
 cdef real* take_room(const Training* t, Arena* arena, int thread, int buffer) noexcept nogil:
-    # The first thread has the common rows to itself once the others have left. Under "signals"
-    # they all stay, to be copied out. A room that no team uses is never touched.
+    # The first thread has the common rows to itself once the others have left. They all stay
+    # where error signals are copied out. A room that no team uses is never touched.
     cdef const Rows* rows = &t.buffers[buffer]
     if thread == 0 or rows.stride == 0 or t.program.buffers[buffer].height != EACH_ROW:
         return NULL
     if buffer == 0 and is_small_input(rows):
         return take_reals(arena, t.capacity * rows.stride)
-    if thread < count_shards(t.capacity) and t.goal != SIGNALS:
+    if thread < count_shards(t.capacity) and not t.keeps_signals:
         return take_reals(arena, (t.capacity // 2 + 2) * rows.stride)
     return NULL
 
@@ -120,7 +127,7 @@ cdef real* take_room(const Training* t, Arena* arena, int thread, int buffer) no
 cdef void take_worker(Training* t, const Needs* needs, Arena* arena, int thread, real** replicas,
                       Py_ssize_t replica_size) noexcept nogil:
     cdef const Program* program = &t.program
-    cdef Py_ssize_t shards = count_shards(t.capacity)
+    cdef Py_ssize_t shards = count_shards(t.capacity), band = 0
     cdef Worker w
     cdef real* room
     cdef int at
@@ -142,6 +149,10 @@ cdef void take_worker(Training* t, const Needs* needs, Arena* arena, int thread,
         if arena.memory != NULL:
             w.rooms[at] = room
     w.frame.scratch = take_scratch(arena, t.capacity, max(program.inputs, program.widest), shards)
+    w.frame.scratch.rounds = needs.rounds
+    for at in range(program.parameter_count):
+        band = max(band, band_room(&t.parameters[at].orthogonal))
+    w.band_room = take_reals(arena, band)
     room = take_reals(arena, replica_size * (1 < needs.threads and thread < shards))
     if arena.memory != NULL:
         w.replicas.of, replicas[thread] = replicas, room
@@ -175,5 +186,8 @@ cdef void take_training(Training* t, const Needs* needs, Arena* arena) noexcept 
         take_worker(t, needs, arena, at, replicas, replica_size)
     # Only a step that follows a commit touches the second set of moments.
     for at in range(t.program.parameter_count):
+        p = &t.parameters[at]
         for moment in range(needs.moments):
-            t.parameters[at].moments[1][moment] = take_reals(arena, t.parameters[at].size)
+            p.moments[1][moment] = take_reals(arena, p.size)
+        if is_orthogonalized(p):
+            p.moments[1][1] = p.moments[0][1]    # Muon never writes its second moment

@@ -14,7 +14,8 @@ NONE = -1  # in place of a buffer's number
 # How far a pass goes. "check" is "predict" with nothing fused, so that every sum can be read.
 # "hidden signals" is "signals" without those of X.
 PREDICTING = ("predict", "check")
-TRAINING = ("loss", "hidden signals", "signals", "gradient", "update")
+TRAINING = ("loss", "hidden signals", "signals", "gradient", "backward", "update")
+KEEPING_SIGNALS = ("hidden signals", "signals", "backward")
 
 
 class Traits(NamedTuple):
@@ -224,8 +225,10 @@ def _place_values(layout: Layout, goal: str, saving_functions: frozenset[str]) -
 def _place_error_signals(layout: Layout, goal: str) -> None:
     """Likewise, from the loss down to the first parameter or, to keep the signals, to X."""
     *nodes, last = layout.nodes
-    keeps_signals = goal in ("signals", "hidden signals")
-    lowest = 0 if goal == "signals" else min(node.result for node in nodes if node.parameters)
+    keeps_signals = goal in KEEPING_SIGNALS
+    lowest = min(node.result for node in nodes if node.parameters)
+    if goal in ("signals", "backward"):
+        lowest = 0
     signals = last.dx = layout.add_buffer(layout.widths[-1])
     layout.signals[last.source] = signals
     kept = {signals} if keeps_signals else set()

@@ -31,6 +31,7 @@ cdef struct Entry:
     Py_ssize_t width
     double rate_factor
     double decay_factor
+    bint hidden_matrix
     int node
     int left                 # the buffers that are the factors of its descent
     int right
@@ -114,6 +115,7 @@ cdef class PlannedGraph:
                 entry.width = parameter.shape[<int>entry.is_matrix]
                 entry.rate_factor = parameter.rate_factor
                 entry.decay_factor = parameter.decay_factor
+                entry.hidden_matrix = entry.is_matrix and parameter.hidden_matrix
                 entry.left, entry.right = layout.factors.get(place, (NONE, NONE))
 
     def __dealloc__(self):

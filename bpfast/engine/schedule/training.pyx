@@ -1,7 +1,7 @@
 # The state of training: what the threads have in common, and what each keeps to itself.
 #
-# Needs: matmul/layout, rows/gather, ops/node, ops/sparsity, losses, solvers, schedule/program,
-#     schedule/passes, schedule/replicas, schedule/update
+# Needs: matmul/layout, matmul/orthogonal, rows/gather, ops/node, ops/sparsity, losses, solvers,
+#     schedule/program, schedule/passes, schedule/replicas, schedule/update
 
 from libc.stdint cimport int64_t, uint32_t
 
@@ -14,7 +14,9 @@ cdef enum Goal:
     LOSS, SIGNALS, GRADIENT, UPDATE
 
 
-cdef dict GOALS = {"loss": LOSS, "signals": SIGNALS, "gradient": GRADIENT, "update": UPDATE}
+cdef dict GOALS = {
+    "loss": LOSS, "signals": SIGNALS, "gradient": GRADIENT, "backward": GRADIENT, "update": UPDATE
+}
 
 
 cdef struct Settings:
@@ -58,6 +60,7 @@ cdef struct Worker:
     Replicas replicas
     Rows targets
     real* row_weights
+    real* band_room          # for Muon
     real* check              # as in Step
     Py_ssize_t shard_count
     Py_ssize_t[2] shard_edges    # takes a buffer with a row for each shard as one shard
@@ -69,6 +72,7 @@ cdef struct Worker:
 cdef struct Training:
     Program program
     Goal goal
+    bint keeps_signals
     Py_ssize_t batch_size
     Py_ssize_t capacity      # the most rows in a block
     Rows* buffers

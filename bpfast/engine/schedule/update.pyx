@@ -7,6 +7,13 @@
 from bpfast.engine.platform.simd cimport LANES, load, real, splat, store
 
 
+cdef enum Origin:
+    # Where a chunk's change comes from, when it is not made on the spot.
+    FROM_REPLICAS            # the threads' descents
+    FROM_GRADIENT            # the stored gradient, clipped
+    FROM_DIRECTION           # Muon's orthogonal direction
+
+
 cdef struct Share:
     const Parameter* parameter
     Factors factors
@@ -79,14 +86,18 @@ cdef inline real* clipped_descent(const Parameter* p, Span part, double factor,
     return target
 
 
-cdef void update_owned(const Share* share, const Step* step, Replicas replicas,
-                       const double* clipping, const Scratch* scratch) noexcept nogil:
-    # From a descent that is made already: the stored gradient times `clipping`, or else the sum of
-    # the replicas.
+cdef inline bint moves_later(const Parameter* p, const Step* step, Origin origin) noexcept nogil:
+    # Whether another pass of this step has yet to change the weights.
+    if origin == FROM_DIRECTION or not step.closes:
+        return False
+    return is_orthogonalized(p) or (origin == FROM_REPLICAS and p.squares != NULL)
+
+
+cdef void update_owned(const Share* share, const Step* step, Origin origin, Replicas replicas,
+                       const Scratch* scratch) noexcept nogil:
     cdef const Parameter* p = share.parameter
     cdef Patch patch = share.patch
-    cdef Py_ssize_t column, unit, width
-    cdef real* descents
+    cdef Py_ssize_t column, unit, width, number
     cdef int thread
     cdef Span part
     for column from patch.columns.begin <= column < patch.columns.end by PANEL:
@@ -95,13 +106,15 @@ cdef void update_owned(const Share* share, const Step* step, Replicas replicas,
             part = chunk_at(p, unit, min(unit + CHUNK, patch.rows.end), column, width)
             if not share.owned.begin <= part.begin < share.owned.end:
                 continue
-            if clipping != NULL:
-                descents = clipped_descent(p, part, clipping[0], scratch.descents)
-            else:
-                descents = sum_replicas(p, part, replicas)
-            update_chunk(p, step, part, descents, chunk_number(p, unit, column))
-            # Where clipping follows, it sends the weights back.
-            if share.replicated and (step.applies or not step.closes or p.squares == NULL):
+            number = chunk_number(p, unit, column)
+            if origin == FROM_REPLICAS:
+                update_chunk(p, step, part, sum_replicas(p, part, replicas), number)
+            elif origin == FROM_GRADIENT:
+                update_chunk(p, step, part,
+                             clipped_descent(p, part, step.clipping, scratch.descents), number)
+            elif origin == FROM_DIRECTION:
+                follow_direction(p, step, part)
+            if share.replicated and not moves_later(p, step, origin):
                 for thread in range(replicas.holders):
                     replicate(p, part, replicas.of[thread])
 
@@ -115,6 +128,6 @@ cdef inline void update(const Share* share, const Step* step, const Replicas* re
     elif share.owned.begin >= share.owned.end:
         return
     elif share.replicated:
-        update_owned(share, step, replicas[0], NULL, scratch)
+        update_owned(share, step, FROM_REPLICAS, replicas[0], scratch)
     else:
         make_descent(share, step, NULL, scratch)
