@@ -88,6 +88,7 @@ SOLVERS = {
     "sgd": Method("sgd", 0.1, scikit_learn=True),
     "adam": Method("adam", 0.001, betas=True, scikit_learn=True),
     "adamw": Method("adamw", 0.001, betas=True, decoupled=True),
+    "muon": Method("muon", 0.001, betas=True, decoupled=True),
     "rprop": Method("rprop", 0.01, whole_set=True),
     "lbfgs": Method(None, whole_set=True, scikit_learn=True),
     "bfgs": Method(None, whole_set=True),

@@ -41,7 +41,7 @@ class Handle:
         For an estimator, pass its `network_`.
     batch_size : int, default=1
         The most rows in a training step, and the number that a prediction takes at a time.
-    solver : {"sgd", "adam", "adamw"}, default="sgd"
+    solver : {"sgd", "adam", "adamw", "muon"}, default="sgd"
     learning_rate, momentum, weight_decay, betas, clip_norm, dropout, label_smoothing
         As for `Network.train`.
     average : float, optional

@@ -291,8 +291,8 @@ class Network(Trainable, kind="Network", public=True):
         """The loss over all rows, its gradient for each weight array, and for each bias array.
 
         With ρ = `sparsity_target` and β = `sparsity_weight`, the loss gains β Σ_j KL(ρ ‖ ρ̂_j),
-        where ρ̂_j is the mean output of unit j of the first hidden layer, a sigmoid. For the gradient
-        of gains and shifts too, use `backward`.
+        where ρ̂_j is the mean output of unit j of the first hidden layer, a sigmoid. For the
+        gradient of gains and shifts too, use `backward`.
 
         Examples
         --------

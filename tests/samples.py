@@ -1,5 +1,7 @@
 """Small data sets, and comparisons of fitted models."""
 
+import itertools
+
 import numpy as np
 
 KINDS = ["binary", "multiclass", "multilabel", "regression", "multioutput"]
@@ -29,7 +31,7 @@ def weights_of(model):
         return np.concatenate([weights_of(network) for network in model.networks_])
     network = getattr(model, "network_", model)
     theirs = not hasattr(network, "weights")
-    arrays = model.coefs_ + model.intercepts_ if theirs else network.weights + network.biases
+    arrays = model.coefs_ + model.intercepts_ if theirs else itertools.chain(*network.groups())
     return np.concatenate([np.ravel(array) for array in arrays])
 
 

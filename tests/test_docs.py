@@ -1,5 +1,6 @@
 """The manual's code runs, and its links lead somewhere."""
 
+import doctest
 import re
 import runpy
 import sys
@@ -7,6 +8,9 @@ from pathlib import Path
 
 import pytest
 import zoo
+
+import bpfast
+from bpfast.formats.files import MODELS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -27,6 +31,16 @@ def test_a_pages_code_runs(page, tmp_path, monkeypatch):
 def test_a_pages_links_exist(page):
     links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_models_docstring_examples_run(name):
+    # Its `__module__` is "bpfast", so doctest does not find it in the module that defines it.
+    model, runner = getattr(bpfast, name), doctest.DocTestRunner()
+    for test in doctest.DocTestFinder().find(model, name, module=False, globs={name: model}):
+        runner.run(test)
+    assert runner.tries > 0
+    assert runner.failures == 0
 
 
 def test_the_demo_prints_the_same_accuracy_twice(capsys):

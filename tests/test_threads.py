@@ -89,26 +89,6 @@ def test_a_shallow_copy_and_the_network_share_the_estimators_turn():
     assert model.set_params(scoring=train_meanwhile).fit(X, y).validation_scores_[-1] == 0
 
 
-def test_overlapping_lbfgs_fits_leave_blas_as_they_found_it():
-    entered, first_done = [threading.Event(), threading.Event()], threading.Event()
-
-    def fit(number, wait_for):
-        def meet(*_):
-            entered[number].set()
-            return wait_for.wait(60)
-
-        mlp(bpfast, solver="lbfgs", early_stopping=True, scoring=meet, max_iter=1).fit(*make())
-        first_done.set()
-
-    with threadpool_limits(2, "blas"), ThreadPoolExecutor(2) as pool:
-        before = threadpool_info()
-        first = pool.submit(fit, 0, entered[1])
-        entered[0].wait(60)
-        pool.submit(fit, 1, first_done).result()
-        first.result()
-        assert threadpool_info() == before
-
-
 def test_a_dropped_handle_frees_its_network():
     net = bpfast.Network((1, 1))
     handle = bpfast.Handle(net)

@@ -11,7 +11,7 @@ hidden_layer_sizes : int or sequence of int, default=(100,)
 activation : str, default="relu"
     "identity", "logistic", "tanh", "relu", "leaky_relu", "elu", "selu", "softplus", "gelu" or
     "silu".
-solver : {"adam", "adamw", "sgd", "lbfgs", "bfgs"}, default="adam"
+solver : {"adam", "adamw", "muon", "sgd", "lbfgs", "bfgs"}, default="adam"
     The last two use all rows for every step, and suit small sets. On targets with no noise, "bfgs"
     reaches five digits or more with alpha=0 and a max_iter in the thousands.
 alpha : float, default=0.0001
@@ -45,7 +45,7 @@ early_stopping : bool, default=False
 validation_fraction : float, default=0.1
     The share of rows to hold out.
 beta_1, beta_2, epsilon : float, default=0.9, 0.999, 1e-8
-    For Adam and AdamW.
+    For Adam, AdamW and Muon.
 n_iter_no_change : int or inf, default=10
     Training stalls after more than this many epochs without progress.
 max_fun : int, default=15000

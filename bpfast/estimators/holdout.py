@@ -53,7 +53,7 @@ def split_rows(request: HoldOut, fingerprints: Array, strata: Array | None) -> d
         training, validation = _drawn(unseen, request.fraction, strata, state)
     else:
         # Where only the rows have changed, their count may vary by chance.
-        least = wanted / 2 if state.split_origin and fraction == origin[1] else 0.9 * wanted
+        least = wanted / 4 if state.split_origin and fraction == origin[1] else 0.9 * wanted
         validation = _among_unseen(unseen, fingerprints, least)
         if len(validation) > math.ceil(wanted) > 1:
             some = None if strata is None else strata[validation]

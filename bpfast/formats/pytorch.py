@@ -140,6 +140,9 @@ def from_torch(
 
 def _leaves(module: Any, name: str, residual: bool) -> Iterator[tuple[str, Any, bool]]:
     """Each module that computes, with its name, and whether it is within a `Residual`."""
+    # PyTorch has no public way to ask. Hooks, as those of pruning, change what a module computes.
+    if vars(module).get("_forward_hooks") or vars(module).get("_forward_pre_hooks"):
+        raise ValueError(f"{name} ({type(module).__name__}) has a hook, which cannot be converted.")
     is_residual = type(module) is _class_named("Residual")
     if not (is_residual or type(module) is _class_named("Sequential")):
         yield f"{name} ({type(module).__name__})", module, residual

@@ -36,7 +36,10 @@ def graph_of(
     layers = range(len(shapes)) if part is None else part
     hidden = [number for number in layers if number < len(shapes) - 1]
     normed = hidden if architecture.layer_norm else []
-    parameters = [Parameter(f"weights.{n}", shapes[n], decay_factor=1.0) for n in layers]
+    parameters = [
+        Parameter(f"weights.{n}", shapes[n], decay_factor=1.0, hidden_matrix=n in hidden)
+        for n in layers
+    ]
     for name, numbers in (("biases", layers), ("gains", normed), ("shifts", normed)):
         parameters += [Parameter(f"{name}.{n}", shapes[n][1:]) for n in numbers]
     places = {parameter.name: place for place, parameter in enumerate(parameters)}

@@ -43,7 +43,15 @@ def _plan_alone(
     batch_size = min(task.batch_size or rows, rows)
     row_work = work_per_row(architecture.layer_sizes, batch_size, stored)
     threads = useful_threads(row_work, batch_size, rows * min(task.epochs, _MANY_EPOCHS))
-    plan = Plan(graph, task.goal, task.rule, batch_size, clips=task.clips, averages=task.averages)
+    plan = Plan(
+        graph,
+        task.goal,
+        task.rule,
+        batch_size,
+        clips=task.clips,
+        averages=task.averages,
+        rounds=False,
+    )
     return plan, row_work, threads
 
 
@@ -71,7 +79,9 @@ class Sweep:
     ) -> Self:
         """A sweep that holds the model's weights and these examples: `earlier`, if that fits."""
         # A line search or a gradient check needs a gradient that is true to the loss.
-        kernels = engine.kernels(binding.dtype, model.precision == "bfloat16" and bool(task.rule))
+        rounds = model.precision == "bfloat16" and bool(task.rule)
+        # Muon orthogonalises in bfloat16 where the processor has it, as PyTorch does.
+        kernels = engine.kernels(binding.dtype, rounds or task.rule == "muon")
         inputs, rows = examples.inputs, examples.row_count
         plan, row_work, threads = _plan_alone(
             binding.architecture,
@@ -80,6 +90,8 @@ class Sweep:
             inputs.mean_stored(),
             (objective.dropout != 0, objective.noise != 0, objective.sparsity_weight != 0),
         )
+        if plan.rounds != rounds:
+            plan = plan._replace(rounds=rounds)
         if threads > 1:
             parts = kernels.most_threads(plan.graph, plan.batch_size, inputs.is_sparse)
             plan = plan._replace(threads=min(threads, parts, model.count_threads()))

@@ -5,6 +5,7 @@ import inspect
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 import twin
 from problems import graph_of
 from samples import KINDS, assert_same_model, make, mlp, weights_of
@@ -29,6 +30,31 @@ def test_class_weight_is_the_matching_sample_weight(kind, class_weight):
     assert_same_model(
         mlp(bpfast, batch_size=32, class_weight=class_weight).fit(X, y), expected, 1e-12
     )
+
+
+@pytest.mark.parametrize(
+    ("class_weight", "expected"), [("balanced", [0.5, 0.5]), ({1: 9}, [0.25, 0.5])]
+)
+@pytest.mark.parametrize("hold", [np.asarray, scipy.sparse.csr_array])
+def test_class_weights_act_on_each_labels_own_term(class_weight, expected, hold):
+    Y = np.column_stack([np.arange(200) < 50, np.arange(200) < 20]).astype(int)
+    model = mlp(bpfast, solver="lbfgs", max_iter=99, tol=1e-9, class_weight=class_weight)
+    assert model.fit(np.zeros((200, 1)), hold(Y)).predict_proba([[0]])[0] == pytest.approx(
+        expected, abs=1e-3
+    )
+
+
+@pytest.mark.parametrize(
+    ("labels", "key"), [(["1", "2"], "2"), (["1", "2"], 2), (["01", "1"], "1"), ([1.0, 2.0], 2)]
+)
+def test_a_class_weight_finds_its_label_in_any_spelling(labels, key):
+    model = mlp(bpfast, solver="lbfgs", class_weight={key: 9}).fit(np.zeros((40, 1)), labels * 20)
+    assert model.predict_proba([[0]])[0, 1] == pytest.approx(0.9, abs=1e-3)
+
+
+def test_a_class_weight_for_no_class_is_refused():
+    with pytest.raises(ValueError, match=r"class_weight has the keys \['maybe'\]"):
+        mlp(bpfast, class_weight={"maybe": 2, "no": 1}).fit(*make("binary"))
 
 
 @pytest.mark.parametrize("kind", KINDS)

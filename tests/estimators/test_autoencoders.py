@@ -1,10 +1,13 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import scipy.sparse
 import twin
 from problems import graph_of
 from samples import assert_same_model
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_digits, load_wine, make_moons
+from sklearn.preprocessing import minmax_scale
 
 from bpfast import SparseAutoencoder, StackedAutoencoderClassifier
 from bpfast.engine import Objective
@@ -89,3 +92,54 @@ def test_the_stack_is_pretrained_layer_by_layer_and_then_fine_tuned():
     tuned = StackedAutoencoderClassifier(**settings).fit(X[::2], labels[::2])
     assert tuned.loss_curve_[:60] == frozen.loss_curve_
     assert tuned.score(X[1::2], labels[1::2]) > max(0.9, frozen.score(X[1::2], labels[1::2]))
+
+
+@pytest.mark.parametrize("load", [load_wine, partial(make_moons, 100, noise=0.1, random_state=0)])
+def test_the_stacks_default_decay_lets_it_learn_a_small_table(load):
+    data = load()
+    rows, labels = data if isinstance(data, tuple) else (data.data, data.target)
+    model = StackedAutoencoderClassifier((30, 30), random_state=0)
+    assert model.fit(minmax_scale(rows), labels).score(minmax_scale(rows), labels) > 0.95
+
+
+def test_a_deep_autoencoder_has_its_sparsity_term_on_the_code():
+    model = SparseAutoencoder(
+        6, hidden_layer_sizes=(30, 20), sparsity_target=0.2, max_iter=100, random_state=0
+    ).fit(X)
+    codes = model.transform(X)
+    assert model.network_.layer_sizes == (64, 30, 20, 6, 20, 30, 64)
+    assert codes.mean(axis=0) == pytest.approx(0.2, abs=0.02)
+    np.testing.assert_allclose(model.inverse_transform(codes), model.network_.predict(X))
+    assert len(model.get_feature_names_out()) == 6
+
+
+@pytest.mark.parametrize("hold", [np.asarray, scipy.sparse.csr_array])
+def test_score_samples_marks_rows_unlike_those_of_training(hold, random):
+    model = SparseAutoencoder(sparsity_target=0.1, max_iter=60, random_state=0).fit(X)
+    odd = random.permutation(X[:50].T).T
+    scores = model.score_samples(hold(np.r_[X, odd]))
+    np.testing.assert_allclose(scores[:-50], -((model.network_.predict(X) - X) ** 2).sum(1) / 2)
+    assert scores[-50:].max() < np.quantile(scores[:-50], 0.01)
+
+
+@pytest.mark.parametrize("hold", [np.asarray, scipy.sparse.csr_array])
+def test_noise_teaches_an_autoencoder_to_remove_it(hold, random):
+    settings = {"solver": "adam", "learning_rate_init": 0.02, "max_iter": 40, "random_state": 0}
+    noisy = X + 0.5 * random.randn(*X.shape)
+    plain, denoising = (
+        SparseAutoencoder(40, sparsity_weight=0, noise=noise, **settings).fit(hold(X))
+        for noise in (0, 0.5)
+    )
+    errors = [((model.network_.predict(noisy) - X) ** 2).mean() for model in (plain, denoising)]
+    assert errors[1] < 0.8 * errors[0]
+    with pytest.raises(ValueError, match="noise needs a solver such as"):
+        SparseAutoencoder(noise=0.1).fit(X)
+
+
+def test_calls_of_partial_fit_equal_one_fit():
+    settings = {"solver": "adam", "noise": 0.1, "hidden_layer_sizes": 9, "random_state": 0}
+    model = SparseAutoencoder(4, max_iter=2, **settings).fit(X).partial_fit(X).partial_fit(X)
+    assert_same_model(model, SparseAutoencoder(4, max_iter=4, **settings).fit(X))
+    assert not hasattr(SparseAutoencoder(), "partial_fit")
+    with pytest.raises(ValueError, match="For a new shape"):
+        model.set_params(n_components=5).partial_fit(X)

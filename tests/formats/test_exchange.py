@@ -5,6 +5,7 @@ import pytest
 import twin
 import zoo
 from samples import KINDS, assert_same_model, classes_for, make, mlp
+from scipy.special import expit
 from sklearn import neural_network
 
 import bpfast
@@ -46,6 +47,32 @@ def test_onnx_runs_every_kind_of_mlp(kind, rows):
         np.testing.assert_allclose(outputs["probabilities"], model.predict_proba(X), atol=1e-5)
     else:
         np.testing.assert_allclose(outputs["Y"], model.predict(X).reshape(rows, -1), atol=1e-5)
+
+
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_onnx_gives_small_probabilities_to_their_relative_precision(outputs):
+    X = np.linspace(-60, 60, 241, dtype=np.float32)[:, None]
+    model = mlp(bpfast, hidden_layer_sizes=()).fit(X, np.tile(X > 0, outputs).squeeze())
+    model.coefs_[0][:], model.intercepts_[0][:] = 1, 0
+    exact = expit(np.hstack([-X, X] if outputs == 1 else [X] * 3).astype(float))
+    for probabilities in (run_onnx(model, X)["probabilities"], model.predict_proba(X)):
+        np.testing.assert_allclose(probabilities, exact, rtol=1e-5)
+
+
+def test_onnx_runs_layer_norm_and_residuals(random):
+    X, y = make()
+    model = mlp(bpfast, hidden_layer_sizes=(8, 8, 5, 5), layer_norm=True, residual=True).fit(X, y)
+    np.testing.assert_allclose(
+        run_onnx(model, X)["probabilities"], model.predict_proba(X), atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("hidden", [(), (7, 5)])
+def test_onnx_gives_an_autoencoders_codes_and_reconstruction(hidden):
+    model = bpfast.SparseAutoencoder(3, hidden_layer_sizes=hidden, max_iter=5).fit(zoo.X)
+    outputs, codes = run_onnx(model, zoo.X), model.transform(zoo.X)
+    np.testing.assert_allclose(outputs["Y"], codes, atol=1e-5)
+    np.testing.assert_allclose(outputs["reconstruction"], model.inverse_transform(codes), atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +123,19 @@ def test_a_model_from_scikit_learn_can_be_saved(tmp_path):
     assert_same_model(bpfast.load(tmp_path / "model"), model)
 
 
-@pytest.mark.parametrize("setting", [{"activation": "elu"}, {"loss": "huber"}, {"dropout": 0.1}])
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"activation": "elu"},
+        {"loss": "huber"},
+        {"dropout": 0.1},
+        {"layer_norm": True},
+        {"residual": True},
+        {"solver": "adamw"},
+        {"learning_rate": "cosine"},
+        {"weight_decay": 0.1},
+    ],
+)
 def test_what_scikit_learn_lacks_is_refused_by_name(setting):
     with pytest.raises(ValueError, match=f"cannot represent {next(iter(setting))}="):
         bpfast.to_sklearn(mlp(bpfast, "regression", **setting).fit(*make("regression")))

@@ -141,6 +141,25 @@ def test_saving_keeps_a_files_permissions_and_follows_a_link(path):
     assert path.stat().st_mode & 0o777 == 0o600
 
 
+@pytest.mark.skipif(not hasattr(os, "geteuid") or os.geteuid(), reason="needs to be root")
+@pytest.mark.parametrize("may_give_away", [True, False])
+def test_saving_keeps_a_files_owner(path, may_give_away, monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    path.touch(0o640)
+    os.chown(path, 1234, 4321)
+    if not may_give_away:
+        monkeypatch.setattr(os, "chown", refuse)
+    assert reloaded(bpfast.Network((2, 1)), path).layer_sizes == (2, 1)
+    assert (path.stat().st_uid, path.stat().st_gid, path.stat().st_mode & 0o777) == (
+        1234,
+        4321,
+        0o640,
+    )
+    assert os.listdir(path.parent) == ["model"]
+
+
 def npy(array, **options):
     file = io.BytesIO()
     np.save(file, array, **options)

@@ -53,7 +53,7 @@ def extremes(Source source not None):
     cdef Py_ssize_t row, rows = slice_rows(source)
     cdef double farthest = 1
     cdef Span stored
-    if view.form != DENSE and view.form != SPARSE:
+    if not (view.form == DENSE or source.is_sparse):
         raise ValueError("Only dense and sparse rows have extremes.")
     for row in range(view.height):
         found.total = 0
