@@ -49,7 +49,7 @@ def check_gradient(
 
     Examples
     --------
-    >>> from bpfast import Network, penalized, check_gradient
+    >>> from bpfast import Network, check_gradient
     >>> check_gradient(Network((2, 3, 1), random_state=0), [[0.1, 0.9]], [1]) < 1e-9
     True
     """

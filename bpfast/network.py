@@ -1,12 +1,12 @@
 """Backpropagation as the textbook states it."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import lru_cache, partial
 from operator import attrgetter, is_
 from time import perf_counter
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 from numpy.random import RandomState
@@ -240,7 +240,7 @@ class Network(Trainable, kind="Network", public=True):
         """
         table = as_table(X, "X")
         binding = self.bind(table.dtype, None, True)
-        objective = _penalized(self.objective(), binding.architecture, 0.0, "sum", 0.01, 0.0)
+        objective = penalized(self.objective(), binding.architecture, 0.0, "sum", 0.01, 0.0)
         examples = examples_for(binding, table, T, objective.loss)
         return study.error_signals(self, binding, examples, objective)
 
@@ -555,13 +555,13 @@ class Network(Trainable, kind="Network", public=True):
 def penalized(loss: Objective, architecture: Architecture, *terms: Any) -> Objective:
     """A loss with its weight_decay, reduction, sparsity_target and sparsity_weight, checked."""
     try:
-        return _penalized(loss, architecture, *terms)
+        return _penalized(cast(Hashable, loss), architecture, *terms)
     except TypeError:  # a value that has no hash has no place in the cache, and is refused
         return _penalized.__wrapped__(loss, architecture, *terms)
 
 
 @lru_cache(typed=True)
-def _penalized(loss: Objective, architecture: Architecture, *terms: Any) -> Objective:
+def _penalized(loss: Any, architecture: Architecture, *terms: Any) -> Objective:
     names = "weight_decay", "reduction", "sparsity_target", "sparsity_weight"
     named_terms = dict(zip(names, terms, strict=True))
     rules.check("loss_and_gradient", RULES, named_terms)

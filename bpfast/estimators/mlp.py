@@ -34,7 +34,7 @@ from bpfast.model.layers import Layers
 from bpfast.network import Network
 from bpfast.training import solver as solvers
 from bpfast.training.job import NO_SPLIT, Call, FitJob, check_size
-from bpfast.training.loop import Fit
+from bpfast.training.loop import Fit, Watcher
 from bpfast.training.repeat import Repeat
 from bpfast.training.solver import BETAS, Options, Solver
 from bpfast.training.transaction import Transaction
@@ -307,13 +307,13 @@ class MLP(Estimator):
     ) -> Fit:
         def report(fit: Fit) -> None:
             history, rows = fit.history, fit.trainer.rows_done if job.solver.rule else 0
-            vars(self).update(
+            self.__dict__.update(
                 monitor.attributes(history.epochs, history.final_loss, rows, fit.checkpoint)
             )
 
         job = job._replace(solver=job.solver._replace(update=monitor.first(job.solver.update)))
         with observing(transaction.visible, job.epochs, data.arguments, False) as observers:
-            watchers = monitor, *observers.watchers
+            watchers: list[Watcher] = [monitor, *observers.watchers]
             fit = Fit(job, transaction, watchers, report, monitor.conclude if warns else None)
             fit.run()
         return fit

@@ -66,8 +66,9 @@ class Layers(records.Record):
         "shifts": records.Field(records.VECTORS, []),
         "dtype": records.Field(rules.NONE | records.instance(np.dtype)),
     }
-    _caches: ClassVar[tuple[str, ...]] = ("_bindings", "revision")
+    _caches: ClassVar[tuple[str, ...]] = ("_bindings", "_last_predictor", "revision")
     _bindings: Mapping[object, Binding] = {}
+    _last_predictor: "tuple[tuple[object, ...], Predictor] | None" = None
     revision: list[object] = [None]  # noqa: RUF012 - only for snapshots, which nothing trains
 
     def __init__(
@@ -255,17 +256,35 @@ class Layers(records.Record):
         `raw` stops before the last activation. `complement` gives a sole output y as (1 - y, y).
         With a `part`, only those layers run.
         """
-        revision = self.revision[0]  # as in `steadily`, whose call would show on one row
-        binding = self.bind(table.dtype, part, True)
+        # As `steadily` and `bind` would, at less cost to one row.
+        revision, last = self.revision[0], self._last_predictor
+        key = (
+            table.dtype,
+            part,
+            self.activation,
+            self.output_activation,
+            self.precision,
+            self.residual,
+        )
+        if (
+            last
+            and last[0] == key
+            and last[1].reads(self.weights, self.biases, self.gains, self.shifts)
+        ):
+            predictor = last[1]
+        else:
+            predictor = self.bind(table.dtype, part, True).predictor
+            is_kept = not part and (table.dtype.char, None, True) in self._bindings
+            self._last_predictor = (key, predictor) if is_kept else None
         source = table if type(table) is np.ndarray else as_source(table, "X")
-        outputs = binding[4].predict(source, self.count_threads, rows, raw, complement)
+        outputs = predictor.predict(source, self.count_threads, rows, raw, complement)
         if self.revision[0] is not revision:
             return self.still().propagate(table, rows, raw, complement, part)
         if outputs is None:
-            refuse_non_finite(table, "X", binding.dtype)
-            self.refuse_non_finite(binding.dtype)
+            dtype = self._dtype_for(table.dtype)
+            refuse_non_finite(table, "X", dtype)
+            self.refuse_non_finite(dtype)
             raise OutputOverflowError(
-                f"The network's outputs overflow {binding.dtype}. Scale X as the training rows "
-                f"were."
+                f"The network's outputs overflow {dtype}. Scale X as the training rows were."
             )
         return outputs
