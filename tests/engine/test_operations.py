@@ -252,11 +252,18 @@ TABLE = (Parameter("w", (3, 3)), Parameter("b", (3,)))
         ((DENSE, END), (TABLE[0], Parameter("b", (4,))), "but needs"),
         ((DENSE, END), (Parameter("w", (3, 0)), Parameter("b", (0,))), "but needs"),
         ((DENSE, END._replace(function="softmax"), END._replace(inputs=(2,))), TABLE, "softmax"),
+        (
+            (DENSE, END._replace(function="tanh"), Operation("activation", (2,), (), "softmax")),
+            TABLE,
+            "writes over",
+        ),
     ],
 )
 def test_a_graph_that_makes_no_sense_is_refused(operations, parameters, message):
     with pytest.raises(ValueError, match=message):
-        engine.kernels(np.dtype(float)).Workspace(Plan(Graph(3, operations, parameters), "loss"))
+        engine.kernels(np.dtype(float)).Workspace(
+            Plan(Graph(3, operations, parameters), "gradient")
+        )
 
 
 @pytest.mark.parametrize(

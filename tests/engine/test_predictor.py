@@ -12,7 +12,7 @@ from scipy.special import expit
 
 @given(
     st.lists(widths, min_size=3, max_size=4),
-    st.sampled_from([0, 1, 3, 4, 15, 16, 200]),
+    st.sampled_from([0, 1, 3, 4, 16, 193]),
     st.sampled_from(["relu", "sigmoid", "tanh", "gelu"]),
     st.sampled_from([np.nan, np.inf, -np.inf]),
     st.sampled_from([1, 0.1, 0]),

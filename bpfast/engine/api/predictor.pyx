@@ -1,8 +1,8 @@
 # Forward propagation on the user's own arrays, with scratch that belongs to the call.
 #
 # A parameter that is not finite must fail the call, but a product that skips zeros may never read
-# it. So a call either scans the parameters first or, for a few rows, skips nothing and watches
-# the outputs of each operation that has parameters, before an activation can swallow an infinity.
+# it. Packing checks each weight on its way. A few rows, for which nothing is packed, skip nothing
+# instead, and their sums are watched before an activation can swallow an infinity.
 #
 # Needs: platform/sizes, platform/arena, matmul/layout, matmul/packing, matmul/operands,
 #     rows/conversion, rows/gather, ops/node, ops/activation, schedule/program, schedule/passes,
@@ -19,6 +19,7 @@ from bpfast.engine.platform.simd cimport (
     atomic_add,
     atomic_swap,
     lane_numbers,
+    load,
     real,
     splat,
     store_first,
@@ -46,46 +47,47 @@ cdef struct Prediction:
     int64_t next_row
     Py_ssize_t pause_at
     int64_t failed
-    int64_t suspect          # a watched output was not finite
+    int64_t suspect          # a parameter may not be finite
 
 
-cdef Weights take_weights(const Prediction* p, Arena* arena, int at) noexcept nogil:
+cdef inline void take_weights(Prediction* p, Arena* arena, int at, Weights* weights) noexcept nogil:
     # Pads a vector, and transposes weights so narrow that dot products serve them better.
     cdef const Entry* entry = &p.program.entries[at]
-    cdef Panels array = p.arrays[at]
-    cdef Weights weights
-    if not entry.is_matrix:
-        weights = Weights(Panels(take_reals(arena, padded(array.width)), 1, array.width, False),
-                          False)
-        if arena.memory != NULL:
-            copy_padded(weights.panels.data, array.data, array.width)
-    elif (2 * array.width <= LANES and is_narrow(array.height, array.width)
-          and not (p.sparse and entry.node == 0)):
-        weights = Weights(Panels(take_reals(arena, array.width * padded(array.height)),
-                                 array.width, array.height, False), True)
-        if arena.memory != NULL:
-            import_panels(&weights.panels, True, array.data)
+    cdef const Panels* array = &p.arrays[at]
+    cdef Panels* copy = &weights.panels
+    weights.transposed = (entry.is_matrix and 2 * array.width <= LANES
+                          and is_narrow(array.height, array.width)
+                          and not (p.sparse and entry.node == 0))
+    if entry.is_matrix and not weights.transposed:
+        copy[0] = array[0]
+        return
+    copy.height, copy.width, copy.plain = array.height, array.width, False
+    if weights.transposed:
+        copy.height, copy.width = array.width, array.height
+    copy.data = take_reals(arena, copy.height * padded(copy.width))
+    if arena.memory == NULL:
+        return
+    if weights.transposed:
+        p.failed |= not import_panels(copy, True, array.data)
     else:
-        weights = Weights(array, False)
-    return weights
+        p.failed |= not is_clear(copy_checked(copy.data, array.data, array.width))
 
 
 cdef Rows* take_block(const Prediction* p, Arena* arena) noexcept nogil:
     cdef Rows* buffers = <Rows*>take(arena, p.program.buffer_count, sizeof(Rows))
     cdef const Buffer* buffer
-    cdef Rows rows
+    cdef Rows counted
+    cdef Rows* rows
     cdef int at
     for at in range(p.program.buffer_count):
-        buffer = &p.program.buffers[at]
-        rows = rows_at(NULL, p.capacity, buffer.width)
+        buffer, rows = &p.program.buffers[at], &counted if arena.memory == NULL else &buffers[at]
+        rows.width, rows.stride, rows.extents = buffer.width, stride_for(buffer.width), NULL
         if at == 0 and p.sparse:
-            rows = take_sparse_rows(arena, p.capacity, buffer.width, p.stored)
+            rows[0] = take_sparse_rows(arena, p.capacity, buffer.width, p.stored)
         elif buffer.memory == at:
             rows.data = take_reals(arena, p.capacity * buffer.room)
         elif arena.memory != NULL:
             rows.data = buffers[buffer.memory].data
-        if arena.memory != NULL:
-            buffers[at] = rows
     return buffers
 
 
@@ -93,35 +95,31 @@ cdef void take_prediction(Prediction* p, Arena* arena, int threads) noexcept nog
     # With no memory yet, this only counts.
     cdef const Program* program = p.program
     cdef Weights* parameters = <Weights*>take(arena, program.parameter_count, sizeof(Weights))
-    cdef Weights weights
-    cdef Scratch scratch
-    cdef Rows* buffers
+    cdef Weights counted_weights
+    cdef Frame counted_frame
     cdef Part* parts
     cdef Frame* frame
     cdef int at
     p.frames = <Frame*>take(arena, threads, sizeof(Frame))
     p.parts = <Part**>take(arena, threads, sizeof(Part*))
     for at in range(program.parameter_count):
-        weights = take_weights(p, arena, at)
-        if arena.memory != NULL:
-            parameters[at] = weights
+        take_weights(p, arena, at, &counted_weights if arena.memory == NULL else &parameters[at])
     for at in range(threads):
+        frame = &counted_frame if arena.memory == NULL else &p.frames[at]
         parts = <Part*>take(arena, program.node_count, sizeof(Part))
-        buffers = take_block(p, arena)
-        scratch = take_scratch(arena, p.capacity, max(program.inputs, program.widest), 1)
-        scratch.skips = not p.watches
+        frame.buffers, frame.parameters = take_block(p, arena), parameters
+        take_scratch(&frame.scratch, arena, p.capacity, max(program.inputs, program.widest), 1)
+        frame.scratch.skips, frame.random = not p.watches, Randomness(0, 0, 0, 0)
         if arena.memory != NULL:
-            frame, p.parts[at] = &p.frames[at], parts
-            frame.buffers, frame.parameters, frame.scratch = buffers, parameters, scratch
-            frame.random = Randomness(0, 0, 0, 0)
+            p.parts[at] = parts
 
 
-cdef inline bint rows_are_finite(const Rows* rows) noexcept nogil:
-    cdef Py_ssize_t row
+cdef inline vec check_rows(const Rows* rows, vec check) noexcept nogil:
+    cdef Py_ssize_t row, column
     for row in range(rows.height):
-        if not all_finite(row_of(rows, row), rows.width):
-            return False
-    return True
+        for column from 0 <= column < rows.width by LANES:
+            check += load(row_of(rows, row) + column) * splat(0)
+    return check
 
 
 cdef void write_complements(const Rows* y, bint from_sums, real* outputs) noexcept nogil:
@@ -139,7 +137,8 @@ cdef void write_complements(const Rows* y, bint from_sums, real* outputs) noexce
 
 cdef bint predict_block(Prediction* p, const Frame* frame, Part* parts, Span rows,
                         Member* me) noexcept nogil:
-    # Returns whether the inputs and outputs are finite. Rows picked by an order count as checked.
+    # Returns whether the inputs, the outputs and the packed weights are finite. Rows picked by an
+    # order count as checked.
     cdef Span block = Span(0, rows.end - rows.begin)
     cdef const Node* nodes = p.program.nodes
     cdef int at, first = 0, last = p.program.node_count - 1
@@ -148,6 +147,7 @@ cdef bint predict_block(Prediction* p, const Frame* frame, Part* parts, Span row
     cdef const Rows* y = &frame.buffers[nodes[last].x if stops else nodes[last].y]
     cdef Py_ssize_t row, width = y.width + p.complement
     cdef real* outputs = p.outputs + rows.begin * width
+    cdef vec check = splat(0)
     if p.selection.order == NULL and not view_is_finite(p.x, rows):
         return False
     for at in range(p.program.buffer_count):
@@ -155,18 +155,19 @@ cdef bint predict_block(Prediction* p, const Frame* frame, Part* parts, Span row
     gather(&p.x, Selection(p.selection.order, rows.begin, p.selection.end), block, frame.buffers[0])
     for at in range(last + 1):
         parts[at] = Part(Patch(block, Span(0, frame.buffers[nodes[at].y].width)), False, False)
-        if p.watches and nodes[at].parameters[0] != NONE:
+        if p.watches and nodes[at].split == BY_UNITS:
             forward(nodes, Span(first, at + 1), frame, parts, me)
             first = at + 1
-            if not rows_are_finite(&frame.buffers[nodes[at].y]):
-                atomic_swap(&p.suspect, 1)
+            check = check_rows(&frame.buffers[nodes[at].y], check)
+    if not is_clear(check):
+        atomic_swap(&p.suspect, 1)
     forward(nodes, Span(first, last + 1 - stops), frame, parts, me)
     if p.complement:
         write_complements(y, from_sums, outputs)
     else:
         for row in range(block.end):
             copy_unpadded(outputs + row * width, row_of(y, row), width)
-    return all_finite(outputs, block.end * width)
+    return all_finite(outputs, block.end * width) and is_clear(load(frame.scratch.check))
 
 
 cdef void predict_rows(void* task, Member* me) noexcept nogil:
@@ -281,14 +282,14 @@ cdef class Predictor:
         p.arrays, p.x = self.arrays, source.view
         p.selection = Selection(NULL, 0, source.view.height)
         p.sparse = source.view.form == SPARSE and program.takes_sparse_rows
-        p.complement, p.raw, p.failed, p.suspect = complement and program.outputs == 1, raw, 0, 0
+        p.complement, p.raw, p.failed = complement and program.outputs == 1, raw, 0
         if order is not None:
             source.check_order(&order[0], order.shape[0])
             p.selection = Selection(&order[0], 0, order.shape[0])
         cdef Py_ssize_t rows = p.selection.end
         cdef double work = self.work, scan
         cdef const Panels* first
-        p.watches = 0 < rows < LEAST_SCANNED_ROWS
+        p.watches, p.suspect = rows < FEW_ROWS, rows == 0
         if p.sparse:
             # Sparse rows read only some of the first weights, whether they are watched or not.
             first = &self.arrays[program.nodes[0].parameters[0]]
@@ -296,12 +297,10 @@ cdef class Predictor:
             work += scan * (source.mean_stored() / first.height - 1)
             if first.height * first.width > MOST_SCANNED_WEIGHTS and SCAN_ODDS * work * rows < scan:
                 p.watches = True
-            elif p.watches and not arrays_are_finite(first, 1):
+            elif not arrays_are_finite(first, 1):
                 return None
         else:
             widest = max(widest, program.inputs)
-        if not (p.watches or arrays_are_finite(self.arrays, program.parameter_count)):
-            return None
         p.program = &self.unfused.program if p.watches else &self.fused.program
         cdef cnp.npy_intp[2] shape = [rows, program.outputs + p.complement]
         outputs = cnp.PyArray_EMPTY(2, shape, TYPE_NUMBER, 0)

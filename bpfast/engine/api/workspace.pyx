@@ -178,7 +178,7 @@ cdef class Workspace:
         # A rule with moments keeps watch itself.
         cdef bint doubtful = self.suspect or self.needs.moments == 0
         for at in range(self.needs.threads):
-            doubtful |= not all_finite(self.t.workers[at].check, LANES)
+            doubtful |= not all_finite(self.t.workers[at].frame.scratch.check, LANES)
         if not doubtful:
             return True
         for at in range(self.t.program.parameter_count):
@@ -191,7 +191,7 @@ cdef class Workspace:
         if not self.busy:
             self.suspect = False
             for at in range(self.needs.threads):
-                memset(self.t.workers[at].check, 0, LANES * sizeof(real))
+                memset(self.t.workers[at].frame.scratch.check, 0, LANES * sizeof(real))
         return True
 
     def commit(self):

@@ -35,16 +35,16 @@ cdef struct Scratch:
     real* sums               # a panel of C, unfinished
     real* pairs              # a block of A in bfloat16
     uint64_t* live           # a bit for each element of a block of A
+    real* check              # a vector that turns NaN once a value is found not to be finite
     bint skips               # whether forward and backward products may skip zeros
     bint rounds              # whether products may round to bfloat16
 
 
-cdef Scratch take_scratch(Arena* arena, Py_ssize_t rows, Py_ssize_t widest,
-                          Py_ssize_t shards) noexcept nogil:
+cdef void take_scratch(Scratch* scratch, Arena* arena, Py_ssize_t rows, Py_ssize_t widest,
+                       Py_ssize_t shards) noexcept nogil:
     # For products of up to `rows` rows in so many shards, on layers of up to `widest` units.
     cdef Py_ssize_t depth = min(DEPTH, round_up(widest, MARKS))
     cdef Py_ssize_t width = min(padded(widest), PANEL), band = min(depth, BAND) * width
-    cdef Scratch scratch
     rows = round_up(rows, MARKS)
     scratch.panel = take_reals(arena, max(depth, rows) * width)
     scratch.descents = take_reals(arena, band)
@@ -52,8 +52,8 @@ cdef Scratch take_scratch(Arena* arena, Py_ssize_t rows, Py_ssize_t widest,
     scratch.sums = take_reals(arena, rows * width * (widest > MARKS))
     scratch.pairs = take_reals(arena, PAIRS * rows * (depth // 2 + LANES))
     scratch.live = <uint64_t*>take(arena, (rows // MARKS + shards) * depth, sizeof(uint64_t))
+    scratch.check = take_zero_reals(arena, LANES)
     scratch.skips = scratch.rounds = True
-    return scratch
 
 
 cdef inline bint is_paired(const Scratch* scratch, Py_ssize_t rows, Py_ssize_t depth,

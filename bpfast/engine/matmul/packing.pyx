@@ -68,42 +68,13 @@ cdef void transpose(const real* source, Py_ssize_t source_stride, Py_ssize_t hei
                                  LANES if pad else rows)
 
 
-cdef void pack(const Panels* matrix, bint transposed, Patch patch, real* target) noexcept nogil:
-    # One padded panel, holding a patch of the matrix or of its transpose. In the matrix, the
-    # patch starts at a panel's edge; unless transposed, it stays within that panel.
-    cdef Py_ssize_t row, column, stride, width = patch.columns.end - patch.columns.begin
-    cdef const real* source
-    if transposed:
-        for column from patch.rows.begin <= column < patch.rows.end by PANEL:
-            stride = panel_stride(matrix, column)
-            transpose(panel_at(matrix, column) + patch.columns.begin * stride, stride, width,
-                      min(PANEL, patch.rows.end - column), target, padded(width), True)
-            target += PANEL * padded(width)
-        return
-    source = panel_at(matrix, patch.columns.begin)
-    stride = panel_stride(matrix, patch.columns.begin)
-    for row in range(patch.rows.begin, patch.rows.end):
-        copy_padded(target, source + row * stride, width)
-        target += padded(width)
-
-
-cdef bint all_finite(const real* values, Py_ssize_t count) noexcept nogil:
-    # Zero times a finite number is zero, and times any other is NaN.
-    cdef vec[4] sums
-    cdef Py_ssize_t at, whole = count & -(4 * LANES)
-    cdef int chain
-    for chain in range(4):
-        sums[chain] = splat(0)
-    for at from 0 <= at < whole by 4 * LANES:
-        for chain in range(4):
-            sums[chain] = fma(load(values + at + chain * LANES), splat(0), sums[chain])
-    for at from whole <= at < count by LANES:
-        sums[0] = fma(load_first(values + at, lanes_left(count, at)), splat(0), sums[0])
-    return first_lane(sum_across(sums[0] + sums[1] + sums[2] + sums[3])) == 0
+cdef inline bint is_clear(vec check) noexcept nogil:
+    # A check is a sum of values times zero, which is zero unless one of them is not finite.
+    return first_lane(sum_across(check)) == 0
 
 
 cdef inline vec copy_checked(real* target, const real* values, Py_ssize_t width) noexcept nogil:
-    # As copy_padded. Returns zeros, unless a value is not finite.
+    # As copy_padded. Returns a check.
     cdef Py_ssize_t column, last = (width - 1) & -LANES
     cdef vec v = load_first(values + last, <int>(width - last)), check = v * splat(0)
     store(target + last, v)
@@ -114,25 +85,61 @@ cdef inline vec copy_checked(real* target, const real* values, Py_ssize_t width)
     return check
 
 
+cdef vec pack(const Panels* matrix, Patch patch, real* target) noexcept nogil:
+    # One padded panel, holding a patch that starts at a panel's edge and stays within it.
+    # Returns a check.
+    cdef Py_ssize_t row, width = patch.columns.end - patch.columns.begin
+    cdef Py_ssize_t stride = panel_stride(matrix, patch.columns.begin)
+    cdef const real* source = panel_at(matrix, patch.columns.begin)
+    cdef vec check = splat(0)
+    for row in range(patch.rows.begin, patch.rows.end):
+        check += copy_checked(target, source + row * stride, width)
+        target += padded(width)
+    return check
+
+
+cdef void pack_transposed(const Panels* matrix, Patch patch, real* target) noexcept nogil:
+    # One padded panel, holding a patch of the transpose whose rows start at a panel's edge.
+    cdef Py_ssize_t column, stride, width = patch.columns.end - patch.columns.begin
+    for column from patch.rows.begin <= column < patch.rows.end by PANEL:
+        stride = panel_stride(matrix, column)
+        transpose(panel_at(matrix, column) + patch.columns.begin * stride, stride, width,
+                  min(PANEL, patch.rows.end - column), target, padded(width), True)
+        target += PANEL * padded(width)
+
+
+cdef bint all_finite(const real* values, Py_ssize_t count) noexcept nogil:
+    cdef vec[4] sums
+    cdef Py_ssize_t at, whole = count & -(4 * LANES)
+    cdef int chain
+    for chain in range(4):
+        sums[chain] = splat(0)
+    for at from 0 <= at < whole by 4 * LANES:
+        for chain in range(4):
+            sums[chain] = fma(load(values + at + chain * LANES), splat(0), sums[chain])
+    for at from whole <= at < count by LANES:
+        sums[0] = fma(load_first(values + at, lanes_left(count, at)), splat(0), sums[0])
+    return is_clear(sums[0] + sums[1] + sums[2] + sums[3])
+
+
 cdef bint import_panels(const Panels* matrix, bint transposed, const real* array) noexcept nogil:
     # From a C-contiguous array, which holds the matrix or its transpose. Returns whether it is
     # finite.
-    cdef Py_ssize_t row, column, width, stride
-    cdef real* panel
+    cdef Panels plain = Panels(<real*>array, matrix.height, matrix.width, True)
+    cdef Py_ssize_t column
+    cdef Patch patch
     cdef vec check = splat(0)
+    if transposed:
+        plain.height, plain.width = matrix.width, matrix.height
     for column from 0 <= column < matrix.width by PANEL:
-        panel, stride = panel_at(matrix, column), panel_width(matrix, column)
-        width = min(PANEL, matrix.width - column)
+        patch = Patch(Span(0, matrix.height), Span(column, min(column + PANEL, matrix.width)))
         if transposed:
-            transpose(array + column * matrix.height, matrix.height, width, matrix.height, panel,
-                      stride, True)
+            pack_transposed(&plain, patch, panel_at(matrix, column))
         else:
-            for row in range(matrix.height):
-                check += copy_checked(panel + row * stride, array + row * matrix.width + column,
-                                      width)
+            check += pack(&plain, patch, panel_at(matrix, column))
     if transposed:
         return all_finite(array, matrix.height * matrix.width)
-    return first_lane(sum_across(check)) == 0
+    return is_clear(check)
 
 
 cdef void export_panels(const Panels* matrix, bint transposed, real* array) noexcept nogil:

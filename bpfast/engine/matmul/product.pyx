@@ -134,9 +134,11 @@ cdef inline void take_b(Strip* s, const Product* p, Patch patch, bint packs,
                         const Scratch* scratch) noexcept nogil:
     cdef Py_ssize_t width = patch.columns.end - patch.columns.begin
     s.width = s.b_stride = padded(width)
-    if packs:
-        pack(p.b, p.transposed, patch, scratch.panel)
-        s.b = scratch.panel
+    s.b = scratch.panel
+    if p.transposed:
+        pack_transposed(p.b, patch, scratch.panel)
+    elif packs:
+        store(scratch.check, load(scratch.check) + pack(p.b, patch, scratch.panel))
     else:
         if p.b.plain:
             s.width, s.b_stride = width, p.b.width

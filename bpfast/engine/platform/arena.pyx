@@ -20,10 +20,10 @@ cdef inline Py_ssize_t round_up(Py_ssize_t count, Py_ssize_t unit) noexcept nogi
     return (count + unit - 1) // unit * unit
 
 
-cdef void* take(Arena* arena, size_t count, size_t item_size) noexcept nogil:
+cdef inline void* take(Arena* arena, size_t count, size_t item_size) noexcept nogil:
     # The spare line keeps arrays of a round size from sharing their cache sets.
     cdef void* piece = arena.memory + arena.used if arena.memory != NULL else NULL
-    arena.used += round_up(count * item_size, CACHE_LINE) + CACHE_LINE
+    arena.used += (count * item_size + 2 * CACHE_LINE - 1) & -CACHE_LINE
     return piece
 
 

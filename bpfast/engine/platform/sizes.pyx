@@ -105,8 +105,6 @@ cdef enum:
     BRIEF_WORK = 20000
     THREAD_WORK = 600000
     SLICE_WORK = 40000000
-    # From so many rows on, skipping zeros saves more than a scan of the parameters costs.
-    LEAST_SCANNED_ROWS = 16
     # On sparse rows, a first layer of more weights is scanned only by a call whose own work is at
     # least the scan's, divided by the second number.
     MOST_SCANNED_WEIGHTS = 1 << 20

@@ -52,7 +52,7 @@ cdef bint add_terms_by_rows(View view, Span rows, uint32_t* sums) noexcept nogil
             total = 0
             for at in range(count):
                 total += value_term(values[at], factors[at])
-                infinite |= values[at] * 0 != 0
+                infinite |= values[at] - values[at] != 0
             sums[row] += total
     return not infinite
 
@@ -71,7 +71,7 @@ cdef bint add_terms_by_columns(View view, Span rows, uint32_t* sums) noexcept no
             factor = column_factor(column)
             for at in range(count):
                 sums[first + at] += value_term(values[at], factor)
-                infinite |= values[at] * 0 != 0
+                infinite |= values[at] - values[at] != 0
     return not infinite
 
 

@@ -125,7 +125,7 @@ cdef void train(void* task, Member* me) noexcept nogil:
     cdef Step step = t.settings.step
     cdef Rates rates
     cdef double scale
-    step.check = w.check
+    step.check = w.frame.scratch.check
     if cursor.threads != me.count:
         if t.goal >= GRADIENT and 1 < me.count and me.index < count_workers(t.capacity, me.count):
             fill_replica(t.parameters, t.program.parameter_count, w.replicas.of[me.index])

@@ -141,14 +141,13 @@ cdef void take_worker(Training* t, const Needs* needs, Arena* arena, int thread,
     w.shares = <Share*>take(arena, program.parameter_count, sizeof(Share))
     w.rooms = <real**>take(arena, program.buffer_count, sizeof(real*))
     w.is_common = <bint*>take(arena, program.buffer_count, sizeof(bint))
-    w.check = take_zero_reals(arena, LANES)
     w.targets = take_rows(arena, t.capacity, program.outputs)
     w.row_weights = take_reals(arena, t.capacity)
     for at in range(program.buffer_count):
         room = take_room(t, arena, thread, at)
         if arena.memory != NULL:
             w.rooms[at] = room
-    w.frame.scratch = take_scratch(arena, t.capacity, max(program.inputs, program.widest), shards)
+    take_scratch(&w.frame.scratch, arena, t.capacity, max(program.inputs, program.widest), shards)
     w.frame.scratch.rounds = needs.rounds
     for at in range(program.parameter_count):
         band = max(band, band_room(&t.parameters[at].orthogonal))

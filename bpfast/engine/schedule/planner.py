@@ -26,10 +26,11 @@ class Traits(NamedTuple):
     in_place: bool = True  # y may overwrite x, and dx may overwrite dy
     forward: bool = True  # with no such pass, y is x
     backward: bool = True  # with no such pass, dx is dy
+    keeps_input: bool = False  # its gradient reads x
 
 
 TRAITS = {
-    "dense": Traits(parameters=2, in_place=False),
+    "dense": Traits(parameters=2, in_place=False, keeps_input=True),
     "norm": Traits(parameters=2),
     "activation": Traits(),
     "dropout": Traits(),
@@ -180,11 +181,13 @@ def _is_relu(node: Node) -> bool:
 
 def _fuse(nodes: list[Node]) -> None:
     """The last activation stays as it is: training leaves it to the loss."""
-    for first, second in list(pairwise(nodes)):
+    merged = set()
+    for first, second in pairwise(nodes):
         if first.kind == "activation" and not first.dropout and second.dropout:
             first.dropout, first.result = second.dropout, second.result
             first.forward = first.backward = True
-            nodes.remove(second)
+            merged.add(second.source)
+    nodes[:] = [node for node in nodes if node.source not in merged]
     skips = {node.skip for node in nodes}
     for first, second in pairwise(nodes[:-1]):
         if first.kind == "dense" and _is_relu(second):
@@ -206,20 +209,22 @@ def _place_values(layout: Layout, goal: str, saving_functions: frozenset[str]) -
     for node in layout.nodes:
         width = layout.widths[node.result]
         node.x, node.other = values[node.source], values.get(node.skip, NONE)
+        if goes_back and TRAITS[node.kind].keeps_input:
+            kept.add(node.x)
         in_place = not node.forward or (TRAITS[node.kind].in_place and node.x not in kept)
         node.y = values[node.result] = node.x if in_place else layout.add_buffer(width)
         if node.kind == "sparsity":
             node.saved = (layout.add_buffer(width, "one"),)
         elif not goes_back or node is layout.nodes[-1]:
             continue
-        elif node.kind == "dense":
-            kept.add(node.x)
         elif node.kind == "norm":
             node.saved = (layout.add_buffer(width), layout.add_buffer(1))
         elif node.function in saving_functions:
             node.saved = (layout.add_buffer(width),)
         elif node.kind == "activation" and node.backward:
             kept.add(node.y)
+    if layout.nodes[-1].function == "softmax" and layout.nodes[-1].x in kept:
+        raise ValueError("A softmax writes over its input, which may not be another activation's.")
 
 
 def _place_error_signals(layout: Layout, goal: str) -> None:

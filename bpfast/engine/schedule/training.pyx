@@ -61,7 +61,6 @@ cdef struct Worker:
     Rows targets
     real* row_weights
     real* band_room          # for Muon
-    real* check              # as in Step
     Py_ssize_t shard_count
     Py_ssize_t[2] shard_edges    # takes a buffer with a row for each shard as one shard
     Span rows
