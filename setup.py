@@ -33,9 +33,7 @@ CURVATURE = {f"{target}_curvature": MODULES[f"{target}_float64"] for target in T
 
 # Without contraction, a formula rounds the same way wherever it is inlined.
 FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno"]
-# Cython turns a chain of tests on an enum into a switch, so a forgotten case fails the build.
-FLAGS += ["-Werror=switch-enum"]
-# It also writes converters for structs that never become Python objects.
+# Cython writes converters for structs that never become Python objects.
 FLAGS += ["-Wno-unused-function"]
 # Unlike CFLAGS, these come last, so that they can lower the optimisation for a sanitizer.
 FLAGS += os.environ.get("BPFAST_CFLAGS", "").split()
@@ -82,6 +80,11 @@ class BuildKernels(build_ext):
     def finalize_options(self) -> None:
         super().finalize_options()
         self.parallel = self.parallel or os.cpu_count()
+        # Cython turns a chain of tests on an enum into a switch, so a forgotten case fails a
+        # developer's build. An installation must not fail over a switch in another's header.
+        if self.inplace:
+            for module in self.extensions:
+                module.extra_compile_args.append("-Werror=switch-enum")
 
 
 setup(
