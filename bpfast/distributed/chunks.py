@@ -1,7 +1,5 @@
 """Checked rows on the workers, and what the client knows of them."""
 
-import sys
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,10 +17,6 @@ class Chunk(NamedTuple):
     X: Any
     y: Any = None  # None where the rows are their own targets
     weights: Array | None = None
-
-    @classmethod
-    def joined(cls, chunks: Sequence["Chunk"]) -> "Chunk":
-        return cls(*map(_stacked, zip(*chunks, strict=True)))
 
     @property
     def row_count(self) -> int:
@@ -45,15 +39,6 @@ class Chunk(NamedTuple):
             return Examples(inputs, inputs)
         targets = self.targets(coding, dtype)
         return Examples(inputs, targets.source, targets.sample_weight)
-
-
-def _stacked(parts: Sequence[Any]) -> Any:
-    if len(parts) == 1 or parts[0] is None:
-        return parts[0]
-    if any(map(is_sparse, parts)):
-        sparse = sys.modules["scipy.sparse"]
-        return sparse.vstack([sparse.csr_array(part) for part in parts], "csr")
-    return np.concatenate(parts)
 
 
 class Size(NamedTuple):

@@ -14,7 +14,7 @@ from bpfast.data.arrays import (
     as_sample_weight,
     as_table,
     fingerprinted_source,
-    finite_source,
+    pieces,
 )
 from bpfast.data.coding import ClassCoding, Coding
 from bpfast.data.labels import find_classes
@@ -23,6 +23,7 @@ from bpfast.distributed.cluster import Cluster
 from bpfast.distributed.gradients import GradientTrainer
 from bpfast.distributed.rounds import RoundTrainer
 from bpfast.distributed.validation import cluster_scorer
+from bpfast.engine.rows.source import READABLE_DTYPES
 from bpfast.estimators.base import check_lengths
 from bpfast.estimators.holdout import HoldOut, Validation, split_rows
 from bpfast.extras import require
@@ -31,7 +32,7 @@ from bpfast.training.job import FitJob, Trains
 
 # A task costs the scheduler about a millisecond, so smaller chunks than this are joined to their
 # neighbours, unless that would leave fewer than the second number.
-_LEAST_CHUNK_ROWS, _ENOUGH_CHUNKS = 16_384, 8
+_LEAST_CHUNK_ROWS, _ENOUGH_CHUNKS = 16_384, 20
 # The kinds of dtype whose values scikit-learn converts to numbers.
 _CONVERTED = "OSU"
 
@@ -176,6 +177,8 @@ def _joined_counts(counts: tuple[int, ...]) -> list[int]:
 
 
 def _read_table(block: Any) -> Any:
+    if type(block) is np.ndarray and block.dtype in READABLE_DTYPES:
+        return block  # even if it is not aligned, since a copy would double the memory
     if block.dtype.kind in _CONVERTED and not np.ma.is_masked(block):
         block = check_array(block, dtype=FLOAT64, ensure_all_finite=False)
     return as_table(block, "X")
@@ -203,12 +206,13 @@ def _encode(
     return Chunk(table, targets.encoded, targets.sample_weight)
 
 
-def _survey(chunk: Chunk, first_row: int, dtype: np.dtype) -> tuple[Size, Array | None]:
-    """Check X. Returns the chunk's size and, where it has targets, its rows' fingerprints."""
-    if chunk.y is None:
-        finite_source(chunk.table(), "X", dtype, first_row)
-        return size_of(chunk), None
-    return size_of(chunk), fingerprinted_source(chunk.table(), "X", dtype, first_row)[1]
+def _survey(chunk: Chunk, first_row: int, dtype: np.dtype) -> tuple[Size, Array]:
+    """Check X. Returns the chunk's size, and its rows' fingerprints."""
+    fingerprints = []
+    for piece in pieces(chunk.X):
+        fingerprints.append(fingerprinted_source(as_table(piece, "X"), "X", dtype, first_row)[1])
+        first_row += piece.shape[0]
+    return size_of(chunk), np.concatenate(fingerprints)
 
 
 def _extremes(chunk: Chunk) -> tuple[float, float]:

@@ -26,6 +26,8 @@ class GradientTrainer:
     def __init__(self, job: FitJob, model: Layers, binding: Binding) -> None:
         self._job, self._cluster = job, job.examples.cluster
         self._replica = self._cluster.share(Replica.of(job, model, binding))
+        self._chunks = self._cluster.map(_aligned, job.examples.chunks)
+        job.examples.chunks.clear()
         self.store: Callable[[list[Array]], None] = partial(copy_arrays, binding.arrays)
 
     def gradient(self, point: Array, gradient: Array) -> float:
@@ -34,8 +36,8 @@ class GradientTrainer:
             at = cluster.share(point.astype(self._job.dtype))
         shared = {"replica": self._replica, "point": at, "all_rows": examples.row_count}
         if self._job.objective.sparsity_weight:
-            shared["means"] = cluster.total(cluster.map(_unit_means, examples.chunks, **shared))
-        sums = cluster.total(cluster.map(_gradient, examples.chunks, **shared)).result()
+            shared["means"] = cluster.total(cluster.map(_unit_means, self._chunks, **shared))
+        sums = cluster.total(cluster.map(_gradient, self._chunks, **shared)).result()
         gradient[:] = sums[:-1]
         return float(sums[-1])
 
@@ -55,7 +57,12 @@ class GradientTrainer:
         return {"progress": NO_PROGRESS}, []
 
     def close(self) -> None:
-        pass
+        self._chunks.clear()
+
+
+def _aligned(chunk: Chunk) -> Chunk:
+    """Spares each gradient a copy of rows that came to their worker unaligned."""
+    return chunk._replace(X=chunk.table())
 
 
 def _unit_means(chunk: Chunk, replica: Replica, point: Array, all_rows: int) -> Array:

@@ -3,12 +3,10 @@
 import math
 from typing import NamedTuple
 
-# Multiply-adds for each shard in a round: about 50 ms, against the scheduler's 10 to 20. A large
-# model needs the second number for each parameter, to outweigh sending it. Shards gain no time
-# from rounds of less than the share that the third gives.
-_ROUND_WORK, _PARAMETER_WORK, _LEAST_SHARE = 6e9, 36_000, 1 / 4
-# With one shard nothing is averaged, and only max_time and Ctrl-C want a round to end.
-_LONE_ROUNDS = 4
+# The multiply-adds that a shard's round aims at: about 200 ms, which is long beside the
+# scheduler's 15 and short enough for max_time. A large model needs the second number for each
+# parameter, to outweigh sending it.
+_ROUND_WORK, _PARAMETER_WORK = 24e9, 144_000
 # The fewest batches in a shard's round. Fewer would leave its solver's momentum behind.
 _LEAST_BATCHES = 16
 # The bytes in a block, which bounds what a worker holds beyond its share; and the most blocks,
@@ -19,14 +17,16 @@ _MOST_ORDERED_ROWS = 1 << 19
 
 
 class _Limit(NamedTuple):
-    """What keeps so many shards as accurate as one machine. Eight were not, under any limits."""
+    """When so many shards pay. Rounds too long or too few cost accuracy, and short ones time."""
 
     shards: int
     most_batches: int  # of each shard in a round
     least_rounds: int  # in the whole fit
+    least_work: float  # as a share of what a round aims at
 
 
-_LIMITS = (_Limit(4, 80, 64), _Limit(2, 500, 6))
+# Eight shards fell behind the local fit even with the rounds of four.
+_LIMITS = (_Limit(4, 80, 64, 1 / 5), _Limit(2, 500, 8, 1 / 20))
 
 
 class Load(NamedTuple):
@@ -68,9 +68,9 @@ def _shards(load: Load) -> tuple[int, float]:
     """The most shards that save time and cost no accuracy, and the rows of each in a round."""
     wanted = max(_ROUND_WORK, _PARAMETER_WORK * load.parameters) / load.row_work
     fewest = _LEAST_BATCHES * load.batch_size
-    for shards, most_batches, least_rounds in _LIMITS:
+    for shards, most_batches, least_rounds, least_work in _LIMITS:
         rows = min(max(wanted, fewest), most_batches * load.batch_size, load.rows / shards)
         rows = min(rows, load.epochs * load.rows / shards / least_rounds)
-        if rows >= max(fewest, wanted * (_LEAST_SHARE if shards == 2 else 0.9)):
+        if rows >= max(fewest, wanted * least_work):
             return shards, rows
-    return 1, _LONE_ROUNDS * wanted
+    return 1, wanted

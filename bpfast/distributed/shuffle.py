@@ -6,8 +6,9 @@ A block depends only on the rows, their order and the seed: not on the chunks or
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from bpfast.data.arrays import Array
+from bpfast.data.arrays import Array, is_sparse
 from bpfast.distributed.chunks import Chunk, ClusterExamples
 
 
@@ -54,7 +55,22 @@ def _cut(
 
 
 def _join(number: int, seed: int | None, *cuts: dict[int, Chunk]) -> Chunk:
-    block = Chunk.joined([parts[number] for parts in cuts])
-    if seed is None:
-        return block
-    return block.take(np.random.default_rng([seed, number]).permutation(block.row_count))
+    parts = [cut[number] for cut in cuts]
+    places = np.arange(sum(part.row_count for part in parts))
+    if seed is not None:
+        np.random.default_rng([seed, number]).shuffle(places)
+    return Chunk(*(_stacked(arrays, places) for arrays in zip(*parts, strict=True)))
+
+
+def _stacked(arrays: tuple[Any, ...], places: Array) -> Any:
+    """The rows of all the arrays, each put in its place."""
+    if arrays[0] is None:
+        return None
+    if any(map(is_sparse, arrays)):
+        return sparse.vstack(list(map(sparse.csr_array, arrays)), "csr")[places.argsort()]
+    dtype = np.result_type(*{array.dtype for array in arrays})
+    stacked, start = np.empty((len(places), *arrays[0].shape[1:]), dtype), 0
+    for array in arrays:
+        stacked[places[start : start + len(array)]] = array
+        start += len(array)
+    return stacked

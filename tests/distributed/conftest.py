@@ -24,6 +24,6 @@ def layouts(monkeypatch):
         return found[-1]
 
     monkeypatch.setattr(layout, "_ROUND_WORK", 0)
-    monkeypatch.setattr(layout, "_PARAMETER_WORK", 5000)
+    monkeypatch.setattr(layout, "_PARAMETER_WORK", 20_000)
     monkeypatch.setattr(rounds, "layout_for", recorded)
     return found

@@ -42,7 +42,8 @@ def sorted_by_class(rows):
     ],
 )
 def test_a_small_job_equals_the_local_fit_and_shares_its_state(kind, settings, random, monkeypatch):
-    monkeypatch.setattr(layout, "_LONE_ROUNDS", 1e-5)  # several rounds an epoch
+    monkeypatch.setattr(layout, "_ROUND_WORK", 1e5)  # several rounds an epoch
+    monkeypatch.setattr(layout, "_PARAMETER_WORK", 0)
     (X, y), weights = make(kind), random.rand(200)
     settings = settings | {"warm_start": True, "max_iter": 2, "batch_size": 32, "alpha": 0.1}
     remote, local = mlp(bpfast, kind, **settings), mlp(bpfast, kind, **settings)
