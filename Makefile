@@ -4,13 +4,17 @@ RUN := $(VENV)/bin/python
 INSTALL := $(RUN) -m pip install --quiet --disable-pip-version-check
 SOURCES := setup.py $(shell find bpfast -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 
-.PHONY: demo test lint bench sanitize other-processors fuzz build clean
+.PHONY: demo torch test lint bench sanitize other-processors fuzz build clean
 
 demo: build
 	$(RUN) examples/demo.py
 
 test: $(VENV)/.dev
 	$(RUN) -m pytest -q
+
+# Without this, `make test` skips the tests that compare with PyTorch.
+torch: $(VENV)/.dev
+	$(INSTALL) torch==2.13.0
 
 # cython-lint looks for pycodestyle on the path.
 lint: export PATH := $(abspath $(VENV))/bin:$(PATH)

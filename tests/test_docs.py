@@ -22,6 +22,8 @@ def code_of(page):
 
 @pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.name)
 def test_a_pages_code_runs(page, tmp_path, monkeypatch):
+    if "import torch" in "".join(code_of(page)):
+        pytest.importorskip("torch")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")
     exec(compile("\n".join(code_of(page)), page.name, "exec"), {})
@@ -48,6 +50,12 @@ def test_the_demo_prints_the_same_accuracy_twice(capsys):
     first, second = re.findall(r"accuracy (\S+)% in", capsys.readouterr().out)
     assert first == second
     assert float(first) > 95
+
+
+def test_the_policy_learns_to_balance_its_pole(capsys):
+    runpy.run_path(ROOT / "examples" / "policy_gradient.py")
+    first, *_, last = map(int, re.findall(r"up for (\d+)", capsys.readouterr().out))
+    assert first < 50 < 150 < last
 
 
 def test_the_csv_example_predicts(tmp_path, monkeypatch, capsys):

@@ -44,6 +44,25 @@ try:
     raise AssertionError("kept diverged weights")
 except ValueError:
     assert np.array_equal(ours.weights[0], before)
+
+# The weights overflow while they are still finite.
+net = bpfast.Network((20, 9, 2), activation="relu", output_activation="identity", random_state=0)
+before, handle = net.weights[0].copy(), bpfast.Handle(net, learning_rate=1.0)
+assert online_filter.follow(handle, 3 * X, T, forecasts) == 2
+try:
+    handle.close()
+    raise AssertionError("kept weights that overflow")
+except ValueError:
+    assert np.array_equal(net.weights[0], before)
+
+layers = {"activation": "gelu", "layer_norm": True, "residual": True, "random_state": 0}
+options = {"solver": "adamw", "weight_decay": 0.1, "schedule": "cosine", "warmup": 0.1}
+options |= {"clip_norm": 0.1, "average": 0.9, "dropout": 0.1, "betas": (0.8, 0.9)}
+ours, expected = (bpfast.Network((20, 9, 9, 2), **layers) for _ in range(2))
+with bpfast.Handle(ours, steps=300, **options) as handle:
+    assert online_filter.follow(handle, X, T, forecasts) == 0
+expected.train(X, T, epochs=1, shuffle=False, **options)
+assert all(map(np.array_equal, ours.parameters.values(), expected.parameters.values()))
 print("followed")
 """
 
