@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sklearn.exceptions import ConvergenceWarning
 
-from benchmarks import calls, interfaces, report, scaling, tables, textbook, timing, training
+from benchmarks import calls, interfaces, report, scaling, study, tables, textbook, timing, training
 
 SUITES = {
     "training": training.headline,
@@ -17,6 +17,7 @@ SUITES = {
     "textbook": textbook.run,
     "drop-in": interfaces.drop_in,
     "prediction": interfaces.prediction,
+    "study": study.run,
     "calls": calls.run,
     "tables": tables.run,
     "memory": scaling.memory,
