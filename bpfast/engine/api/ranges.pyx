@@ -1,6 +1,7 @@
 # What the checks of targets and results need to know of their values, at little cost to a few rows.
 #
-# Needs: platform/sizes, matmul/layout, rows/conversion, rows/fingerprints, api/arrays, api/scans
+# Needs: platform/sizes, matmul/layout, matmul/packing, rows/conversion, rows/fingerprints,
+#     api/arrays, api/scans
 
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals

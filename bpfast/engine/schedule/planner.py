@@ -136,7 +136,7 @@ def _widths(graph: Graph) -> list[int]:
     places = sorted(place for operation in operations for place in operation.parameters)
     if places != list(range(len(graph.parameters))):
         raise ValueError("Each parameter must belong to exactly one operation.")
-    skippable = set()
+    skippable: set[int] = set()
     for number, operation in enumerate(operations):
         if operation.kind not in TRAITS:
             raise ValueError(f"There is no operation {operation.kind!r}, only {list(TRAITS)}.")
