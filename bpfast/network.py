@@ -222,7 +222,9 @@ class Network(Trainable, kind="Network", public=True):
     def _forward(self, table: Any) -> list[Array]:
         outputs = [table]
         for number in range(len(self.weights)):
-            outputs.append(self.propagate(outputs[-1], part=range(number, number + 1)))
+            outputs.append(
+                self.propagate(outputs[-1], None, False, False, range(number, number + 1))
+            )
         if not is_sparse(outputs[0]):
             outputs[0] = outputs[0].astype(outputs[1].dtype)
         return outputs

@@ -196,3 +196,22 @@ def test_what_makes_no_sense_is_refused_by_name_before_any_change(call, message)
     with pytest.raises(ValueError, match=message):
         call(net)
     assert net.train(X, LABELS, epochs=1).loss == twin.train(X, LABELS, epochs=1).loss
+
+
+@pytest.mark.parametrize(
+    ("sizes", "rows"),
+    [
+        ((4, 8, 8, 1), 5),
+        ((4, 8, 8, 7), 1),
+        ((30, 90, 90, 7), 700),
+        ((9, 700, 700, 3), 90),
+        ((3000, 5, 40), 30),
+    ],
+)
+@pytest.mark.parametrize("threads", [1, 3])
+def test_the_jacobian_is_each_outputs_input_gradient(sizes, rows, threads, random, monkeypatch):
+    monkeypatch.setattr(bpfast.threads, "_cores_during", lambda *_: 3)
+    net = network(sizes, output_activation="tanh", loss="huber", n_threads=threads)
+    inputs = random.randn(rows, sizes[0])
+    expected = np.stack([net.input_gradient(inputs, k) for k in range(sizes[-1])], axis=1)
+    np.testing.assert_allclose(net.jacobian(inputs), expected, rtol=0, atol=1e-13)

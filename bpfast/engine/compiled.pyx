@@ -41,6 +41,7 @@ include "schedule/training.pyx"
 include "schedule/memory.pyx"
 include "schedule/worker.pyx"
 include "schedule/measuring.pyx"
+include "schedule/copies.pyx"
 include "schedule/epoch.pyx"
 
 include "api/arrays.pyx"

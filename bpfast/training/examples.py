@@ -16,6 +16,7 @@ class Examples(NamedTuple):
     sample_weight: Array | None = None
     rows: Array | None = None
     fingerprints: Array | None = None  # of the rows that count, where the model keeps track
+    copies: int = 1  # of each row of the inputs, one after another
 
     @property
     def row_count(self) -> int:

@@ -48,7 +48,9 @@ def _run(
 ) -> tuple[float, list[Array]]:
     """Fills `signals`, by buffer. Returns the loss and, if the task has one, the gradient."""
     kept = vars(model).setdefault("sweeps", {})
-    sweep = Sweep.prepare(model, binding, examples, objective, task, None, kept.pop(task, None))
+    sweep = Sweep.prepare(
+        model, binding, examples, objective, task, None, kept.pop(task.goal, None)
+    )
     try:
         loss, gradient = sweep.error_signals(signals) if signals else sweep.run(), []
     finally:
@@ -57,7 +59,7 @@ def _run(
         gradient = empty_parameters(sweep.plan.graph, binding.dtype)
         sweep.workspace.store_gradient(gradient)
     if _layout(binding.architecture)[1]:
-        kept[task] = sweep
+        kept[task.goal] = sweep
     finite = task is not _GRADIENT or math.isfinite(loss)
     if not (finite and sweep.kernels.are_finite([*signals.values(), *gradient])):
         what = "error signals" if task is _SIGNALS else "loss and gradient"
@@ -94,25 +96,28 @@ def dense_rows(table: Any) -> Array:
     return table if type(table) is np.ndarray or not is_sparse(table) else table.toarray()
 
 
-def input_gradient(model: Trainable, binding: Binding, rows: Array, outputs: Array) -> Array:
+def input_gradient(
+    model: Trainable, binding: Binding, rows: Array, outputs: Array, copies: int = 1
+) -> Array:
     """For each row, the gradient of the output that it has the number of."""
     check_width(binding, rows)
     chosen = sources.labels(outputs, binding.architecture.layer_sizes[-1])
-    examples = Examples(finite_source(rows, "X", binding.dtype), chosen)
+    examples = Examples(finite_source(rows, "X", binding.dtype), chosen, None, None, None, copies)
     signals = np.empty(rows.shape, binding.dtype)
     _run(model, binding, examples, LINEAR, _SIGNALS, {0: signals})
     return signals
 
 
 def jacobian(model: Trainable, binding: Binding, rows: Array) -> Array:
-    """Each row goes through once for each output."""
+    """Each row goes back through the layers once for each output."""
     outputs, (height, width) = binding.architecture.layer_sizes[-1], rows.shape
-    finite_source(rows, "X", binding.dtype)
     step = max(1, _PIECE // (outputs * width))
-    numbers = np.arange(min(step, height) * outputs, dtype=np.int32) % outputs
+    finite_source(rows, "X", binding.dtype)
+    if height <= step:
+        numbers = np.arange(outputs, dtype=np.int32)[None].repeat(height, axis=0).ravel()
+        slopes = input_gradient(model, binding, rows.repeat(outputs, axis=0), numbers, outputs)
+        return slopes.reshape(height, outputs, width)
     result = np.empty((height, outputs, width), binding.dtype)
     for start in range(0, height, step):
-        piece = rows[start : start + step].repeat(outputs, axis=0)
-        slopes = input_gradient(model, binding, piece, numbers[: len(piece)])
-        result[start : start + step] = slopes.reshape(-1, outputs, width)
+        result[start : start + step] = jacobian(model, binding, rows[start : start + step])
     return result

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache
+from operator import is_
 from time import perf_counter
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
 # More epochs than this earn no more threads.
 _MANY_EPOCHS = 1000
+# The share of a training step's work that the lesser goals take.
+_SHARES = {"loss": 1 / 3, "signals": 1 / 2}
 
 
 class Task(NamedTuple):
@@ -42,6 +45,7 @@ def _plan_alone(
     graph = graph_of(architecture, None, dropout, noise, task.sparse_layer if sparsity else None)
     batch_size = min(task.batch_size or rows, rows)
     row_work = work_per_row(architecture.layer_sizes, batch_size, stored)
+    row_work *= _SHARES.get(task.goal, 1)
     threads = useful_threads(row_work, batch_size, rows * min(task.epochs, _MANY_EPOCHS))
     plan = Plan(
         graph,
@@ -62,6 +66,7 @@ class Sweep:
         self.kernels, self.plan, self.workspace = kernels, plan, kernels.Workspace(plan)
         self._team = Team(plan.threads)
         self._pacer: Pacer | None = None
+        self._purpose: tuple[object, ...] = (None,)  # what it was last prepared for
         self._objective: Objective | None = None
         self._update: Update | None = None
         self.rows_done = self._row_count = 0
@@ -78,6 +83,31 @@ class Sweep:
         earlier: Self | None = None,
     ) -> Self:
         """A sweep that holds the model's weights and these examples: `earlier`, if that fits."""
+        rows = examples.inputs.shape[0] if examples.rows is None else len(examples.rows)
+        purpose = binding, objective, task, update, rows, examples.inputs.is_sparse
+        if earlier is not None and all(map(is_, purpose, earlier._purpose)):  # noqa: SLF001
+            self = earlier
+        else:
+            self = cls._planned(model, binding, examples, objective, task, earlier)
+            self.configure(objective, update)
+            # A pacer serves one call, and sparse rows differ in their length.
+            self._purpose = (None,) if self._pacer or examples.inputs.is_sparse else purpose
+        if not self.workspace.load(binding.arrays):
+            model.refuse_non_finite(binding.dtype)
+        self.rows_done = 0
+        self.bind(examples, examples.rows)
+        return self
+
+    @classmethod
+    def _planned(
+        cls,
+        model: Layers,
+        binding: Binding,
+        examples: Examples,
+        objective: Objective,
+        task: Task,
+        earlier: Self | None,
+    ) -> Self:
         # A line search or a gradient check needs a gradient that is true to the loss.
         rounds = model.precision == "bfloat16" and bool(task.rule)
         # Muon orthogonalises in bfloat16 where the processor has it, as PyTorch does.
@@ -101,26 +131,24 @@ class Sweep:
             plan = plan._replace(sparse=True, stored=1 << stored.bit_length())
         fits = earlier is not None and earlier.kernels is kernels and earlier.plan == plan
         self = earlier if fits and earlier is not None else cls(kernels, plan)
-        if not self.workspace.load(binding.arrays):
-            model.refuse_non_finite(binding.dtype)
-        self.configure(objective, update)
         brief = plan.threads == 1 and is_brief(row_work, rows)
-        self._pacer, self.rows_done = None if brief else Pacer(plan.threads, row_work), 0
-        self.bind(examples, examples.rows)
+        self._pacer = None if brief else Pacer(plan.threads, row_work)
         return self
 
     def bind(self, examples: Examples, order: Array | None) -> None:
         """Take the rows in this order, which may change between sweeps."""
-        self.workspace.bind(examples.inputs, examples.targets, examples.sample_weight, order)
+        self.workspace.bind(
+            examples.inputs, examples.targets, examples.sample_weight, order, examples.copies
+        )
         self._row_count = examples.inputs.shape[0] if order is None else len(order)
 
     def configure(self, objective: Objective, update: Update | None) -> None:
         if objective is not self._objective or update is not self._update:
             self.workspace.configure(objective, update)
-            self._objective, self._update = objective, update
+            self._objective, self._update, self._purpose = objective, update, (None,)
 
     def set_update(self, update: Update) -> None:
-        self._update = None
+        self._update, self._purpose = None, (None,)
         self.workspace.set_update(update)
 
     def run(self, pause: Callable[[], bool] | None = None) -> float:

@@ -258,8 +258,11 @@ cdef class Workspace:
                 self.t.workers[thread].row_weights[row] = 1
 
     def bind(self, Source x not None, Source t not None, const double[::1] sample_weight,
-             const Py_ssize_t[::1] order):
-        """Train on these rows, in `order`. It may change between calls."""
+             const Py_ssize_t[::1] order, Py_ssize_t copies=1):
+        """Train on these rows, in `order`. It may change between calls.
+
+        Under the goal "signals", `copies` says that each row of X comes so many times in a row.
+        """
         cdef Training* training = &self.t
         cdef Py_ssize_t height = x.view.height
         self.check_idle()
@@ -270,6 +273,9 @@ cdef class Workspace:
                 or x.is_sparse != self.plan.sparse
                 or (self.needs.sparse and x.most_stored(training.capacity) > self.needs.stored)):
             raise ValueError(f"Inputs {x.shape} and targets {t.shape} do not fit {self.plan}.")
+        if copies != 1 and (copies < 1 or training.goal != SIGNALS or x.is_sparse
+                            or training.program.sparsity != NONE):
+            raise ValueError("Only error signals of dense rows, with no sparsity, take copies.")
         check_readable(&x.view)
         check_readable(&t.view)
         if order is not None:
@@ -277,7 +283,7 @@ cdef class Workspace:
             # A block has room only for the values of different rows.
             if self.needs.sparse and np.bincount(order).max(initial=0) > 1:
                 raise ValueError("An order may not repeat a sparse row.")
-        training.x, training.t = x.view, t.view
+        training.x, training.t, training.copies = x.view, t.view, copies
         training.self_taught = x is t and not self.needs.sparse
         training.sample_weight = &sample_weight[0] if sample_weight is not None else NULL
         training.order = &order[0] if order is not None else NULL

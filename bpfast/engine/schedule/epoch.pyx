@@ -5,7 +5,8 @@
 #
 # Needs: platform/sizes, matmul/layout, matmul/packing, rows/gather, ops/node, losses, solvers,
 #     schedule/passes, schedule/division, schedule/replicas, schedule/update,
-#     schedule/orthogonalizing, schedule/training, schedule/worker, schedule/measuring
+#     schedule/orthogonalizing, schedule/training, schedule/worker, schedule/measuring,
+#     schedule/copies
 
 from libc.math cimport sqrt
 from libc.stdint cimport int64_t
@@ -45,7 +46,8 @@ cdef void propagate(Training* t, Worker* w, const Block* block, const Step* step
     else:
         load_inputs(t, w, block, steps, me)
     cdef const Rows* targets = load_targets(t, w, block)
-    forward(nodes, Span(first, last), &w.frame, w.forward, me)
+    if t.copies == 1 or not forward_once_a_row(t, w, block, me):
+        forward(nodes, Span(first, last), &w.frame, w.forward, me)
     if w.forward[last].waits:
         meet(me)
     for shard in range(w.frame.shards.begin, w.frame.shards.end):

@@ -91,6 +91,7 @@ cdef struct Training:
     const double* sample_weight
     const Py_ssize_t* order
     Py_ssize_t row_count
+    Py_ssize_t copies        # of each row of X, one after another
     Settings settings
 
     Cursor cursor
