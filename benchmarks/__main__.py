@@ -1,22 +1,43 @@
 """Runs benchmark suites, prints their tables, and saves them with a chart."""
 
 import argparse
+import os
 import secrets
 import warnings
 from pathlib import Path
 
 from sklearn.exceptions import ConvergenceWarning
 
-from benchmarks import calls, interfaces, report, scaling, study, tables, textbook, timing, training
+from benchmarks import (
+    calls,
+    interfaces,
+    modern,
+    prediction,
+    products,
+    report,
+    scaling,
+    solvers,
+    study,
+    tables,
+    textbook,
+    timing,
+    training,
+)
 
 SUITES = {
     "training": training.headline,
+    "dense": training.dense,
     "random": training.random_shapes,
     "wide": training.wide,
     "bfloat16": training.bfloat16,
+    "modern": modern.run,
+    "muon": modern.muon,
     "textbook": textbook.run,
+    "solvers": solvers.run,
     "drop-in": interfaces.drop_in,
-    "prediction": interfaces.prediction,
+    "prediction": prediction.standing,
+    "random-prediction": prediction.random_shapes,
+    "products": products.run,
     "study": study.run,
     "calls": calls.run,
     "tables": tables.run,
@@ -30,7 +51,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description=__doc__,
-        epilog="\n".join(f"{name:12} {suite.__doc__}" for name, suite in SUITES.items()),
+        epilog="\n".join(f"{name:18} {suite.__doc__}" for name, suite in SUITES.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("suites", nargs="*", default="training", choices=[*SUITES, "all"])
@@ -40,7 +61,12 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6), help="of the shapes")
     parser.add_argument("--count", type=int, default=10, help="how many random shapes")
     parser.add_argument("--output", type=Path, default=Path(__file__).parent / "results")
+    parser.add_argument(
+        "--avx2", action="store_true", help="hold every library that allows it to AVX2"
+    )
     options = parser.parse_args()
+    if options.avx2:
+        os.environ["BPFAST_TARGET"] = "avx2"
     chosen = [options.suites] if isinstance(options.suites, str) else options.suites
     warnings.simplefilter("ignore", ConvergenceWarning)
     warnings.filterwarnings("ignore", "Sending large graph")

@@ -19,10 +19,15 @@ def read_table(folder: Path, name: str) -> Rows:
     return frame.drop(columns="target"), frame["target"].to_numpy()
 
 
-def synthetic(rows: int, inputs: int, outputs: int) -> Rows:
-    """Normal inputs, labelled by a random network. One output is a regression target."""
+def synthetic(rows: int, inputs: int, outputs: int, zeros: float = 0.0) -> Rows:
+    """Normal inputs with this share of zeros, labelled by a random network.
+
+    One output is a regression target.
+    """
     random = np.random.default_rng(0)
     X = random.normal(size=(rows, inputs))
+    if zeros:
+        X[random.random(X.shape) < zeros] = 0
     hidden = np.tanh(X @ random.normal(size=(inputs, 32)) / np.sqrt(inputs))
     scores = hidden @ random.normal(size=(32, outputs)) / 4
     if outputs == 1:
@@ -32,7 +37,9 @@ def synthetic(rows: int, inputs: int, outputs: int) -> Rows:
     return X, labels
 
 
-def load(name: str, folder: Path | None, rows: int, inputs: int, outputs: int) -> tuple[str, Rows]:
+def load(
+    name: str, folder: Path | None, rows: int, inputs: int, outputs: int, zeros: float = 0.0
+) -> tuple[str, Rows]:
     """The first `rows` of a set, ready to train on, and the set's name.
 
     Synthetic rows stand in for a set that needs a folder, when there is none.
@@ -42,7 +49,7 @@ def load(name: str, folder: Path | None, rows: int, inputs: int, outputs: int) -
     elif name == "digits":
         X, y = load_digits(return_X_y=True)
     elif name == "synthetic" or folder is None:
-        return "synthetic", synthetic(rows, inputs, outputs)
+        return "synthetic", synthetic(rows, inputs, outputs, zeros)
     elif name == "mnist":
         X, y = mnist.read(folder)
     else:

@@ -45,34 +45,8 @@ def partial_fit(library: str, case: Case) -> tuple[float]:
     return (per_call(lambda: model.partial_fit(X, y)),)
 
 
-def predict(library: str, case: Case, folder: Path | None) -> tuple[float]:
-    import bpfast
-
-    _, X, y = case._replace(rows=max(case.batch, 2000)).load(folder, "float32")
-    model = case.estimator(bpfast, batch_size=200).fit(X[:2000], y[:2000])
-    X = X[: case.batch]
-    if library == OURS:
-        return (per_call(lambda: model.predict_proba(X)),)
-    import onnxruntime
-    from joblib import cpu_count
-
-    settings = onnxruntime.SessionOptions()
-    settings.intra_op_num_threads = cpu_count()
-    # Only the probabilities, so that the peer does no work on labels.
-    graph = bpfast.to_onnx(model.network_).SerializeToString()
-    session, inputs = onnxruntime.InferenceSession(graph, settings), {"X": X}
-    return (per_call(lambda: session.run(["Y"], inputs)),)
-
-
-def race(
-    table: Table,
-    name: str,
-    scale: float,
-    work: Callable[..., Any],
-    *arguments: Any,
-    peer: str = THEIRS,
-) -> None:
-    theirs = {peer.partition(".")[0]: at_its_best(work, peer, *arguments, large="100,000" in name)}
+def race(table: Table, name: str, scale: float, work: Callable[..., Any], *arguments: Any) -> None:
+    theirs = {"sklearn": at_its_best(work, THEIRS, *arguments, large="100,000" in name)}
     table.add_race(name, isolated(work, OURS, *arguments), theirs, scale)
 
 
@@ -126,19 +100,3 @@ def with_and_without_early_stopping(case: Case, folder: Path | None) -> tuple[fl
     ]
     plain, watched = np.min(times, axis=0)
     return plain, watched
-
-
-def prediction(options: Namespace) -> Iterator[Table]:
-    """predict_proba on one row and on many, beside ONNX Runtime."""
-    table, most = Table("predict_proba in float32 (µs a call)"), isolated(peak, "float32")
-    for sizes, data in (
-        ((16, 100, 26), "letter"),
-        ((64, 100, 10), "synthetic"),
-        ((784, 100, 10), "mnist"),
-        ((54, 256, 256, 256, 7), "synthetic"),
-        ((784, 1024, 1024, 10), "mnist"),
-    ):
-        for case in (Case(sizes, rows, rows, 3, data) for rows in (1, 10_000)):
-            race(table, case.name, 1e6, predict, case, options.data, peer="onnxruntime")
-            add_floors(table, 2 * case.batch * case.weights / most, 4 * case.weights)
-    yield table

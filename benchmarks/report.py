@@ -30,8 +30,10 @@ class Table:
         losses = {"loss": ours[1], "best peer's loss": best[1]} if len(ours) > 1 else {}
         self.add(row | {"ratio": best[0] / ours[0]} | losses)
 
-    def note_mean(self, column: str, meaning: str) -> None:
-        values = [row[column] for row in self.rows if not math.isnan(row[column])]
+    def note_mean(
+        self, column: str, meaning: str, rows: list[dict[str, Any]] | None = None
+    ) -> None:
+        values = [row[column] for row in rows or self.rows if not math.isnan(row[column])]
         self.notes.append(
             f"{meaning}: geometric mean {geometric_mean(values):#.3g}, "
             f"from {min(values):.2f} to {max(values):.2f}."

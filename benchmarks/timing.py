@@ -14,6 +14,16 @@ from joblib import cpu_count
 
 Result = TypeVar("Result")
 REPEATS = 3
+# Settings that hold the peers to AVX2. The products of ONNX Runtime and OpenVINO heed none.
+PEERS_ON_AVX2 = {
+    "OPENBLAS_CORETYPE": "Haswell",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    # JAX's YNNPACK heeds no limit, so its products must go to oneDNN instead.
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2 --xla_cpu_experimental_ynn_fusion_type=",
+}
 
 
 def best_of(work: Callable[[], Result], repeats: int = REPEATS) -> tuple[float, Result]:
@@ -54,6 +64,8 @@ def isolated(work: Callable[..., Result], *arguments: Any, cores: int | None = N
     # A BLAS that is held to an older processor's kernels is not at its best.
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(name, None)
+    if os.environ.get("BPFAST_TARGET") == "avx2":
+        os.environ.update(PEERS_ON_AVX2)
     if cores is not None:
         os.environ["OMP_NUM_THREADS"] = str(cores)
     try:

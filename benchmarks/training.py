@@ -48,6 +48,9 @@ def compare(title: str, chosen: Sequence[Case], precision: str, options: Namespa
             row["of peak"] = f"{share_of_peak(case, precision, options):.0%}"
         table.add(row | {"loss": loss, "best peer's loss": best_loss})
     table.note_mean("ratio", "Against each case's best peer")
+    full = [row for row, case in zip(table.rows, chosen, strict=True) if not case.zeros]
+    if 0 < len(full) < len(chosen):
+        table.note_mean("ratio", "The same, on inputs with no zeros", full)
     if "sklearn" in options.peers:
         table.note_mean("× sklearn", "Against scikit-learn")
     table.notes.append(f"Peak of all cores in {precision}: {most / 1e9:.0f} GFLOP/s.")
@@ -60,8 +63,14 @@ def headline(options: Namespace) -> Iterator[Table]:
         yield compare("Training", cases.HEADLINE, precision, options)
 
 
+def dense(options: Namespace) -> Iterator[Table]:
+    """Wide layers on inputs with no zeros."""
+    for precision in options.precision:
+        yield compare("Training on dense inputs", cases.DENSE, precision, options)
+
+
 def random_shapes(options: Namespace) -> Iterator[Table]:
-    """Shapes, activations, solvers and batch sizes drawn from --seed, in each precision."""
+    """Shapes, shares of zeros, activations, solvers and batch sizes drawn from --seed."""
     for seed, precision in enumerate(options.precision, options.seed):
         yield compare(
             f"Random shapes of seed {seed}", cases.draw(seed, options.count), precision, options
