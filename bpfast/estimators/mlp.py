@@ -434,12 +434,16 @@ class MLP(Estimator):
         settings = self._network_settings(output_activation)
         settings |= {"layer_norm": self.layer_norm, "precision": self.precision}
         network = Network(sizes, init=start, random_state=random, **settings)
-        for name in ON_NETWORK:
-            self.__dict__.pop(name, None)
-        self.network_, self._first_hidden_sizes = network, rules.as_sizes(self.hidden_layer_sizes)
+        self._first_hidden_sizes, self._weight_seen = (
+            rules.as_sizes(self.hidden_layer_sizes),
+            (0.0, 0),
+        )
         self.n_iter_ = self.t_ = self._no_improvement_count = self._rate_cuts = 0
         self.best_loss_, self.validation_scores_, self.best_validation_score_ = math.inf, None, None
-        self._weight_seen = (0.0, 0)
+        # In this order, weights that a user assigned are there for another thread at every moment.
+        self.network_ = network
+        for name in ON_NETWORK:
+            self.__dict__.pop(name, None)
         return network
 
     def _adopt_assigned_weights(self, random: RandomState, output: str | None = None) -> Network:
