@@ -26,7 +26,7 @@ from bpfast.data.arrays import (
 )
 from bpfast.engine import Objective
 from bpfast.model import layers
-from bpfast.model.graph import Architecture, named
+from bpfast.model.graph import Architecture
 from bpfast.model.initialization import SCHEMES, Start, drawn
 from bpfast.model.layers import Binding
 from bpfast.training import solver as solvers
@@ -240,11 +240,15 @@ class Network(Trainable, kind="Network", public=True):
         >>> net.error_signals([[1]], [3])
         [array([[3.]])]
         """
+        call = "error_signals", _settings_of(self)
+        return (study.again(self, call, X, T) or self._study(call, X, T, 0.0, "sum", 0.01, 0.0))[1]
+
+    def _study(self, call: study.Call, X: ArrayLike, T: ArrayLike, *terms: Any) -> study.Result:
         table = as_table(X, "X")
         binding = self.bind(table.dtype, None, True)
-        objective = penalized(self.objective(), binding.architecture, 0.0, "sum", 0.01, 0.0)
+        objective = penalized(self.objective(), binding.architecture, *terms)
         examples = examples_for(binding, table, T, objective.loss)
-        return study.error_signals(self, binding, examples, objective)
+        return study.run(self, call, binding, examples, objective, X, T)
 
     def input_gradient(self, X: ArrayLike, output: int = 0) -> Array:
         """∂y[output]/∂x for each row, of shape (rows, inputs).
@@ -256,6 +260,9 @@ class Network(Trainable, kind="Network", public=True):
         >>> net.input_gradient([[5, 7]])
         array([[ 3., -1.]])
         """
+        call = "input_gradient", _settings_of(self), output
+        if result := study.again(self, call, X, None):
+            return result[1][0]
         rows = study.dense_rows(as_table(X, "X"))
         binding = self.bind(rows.dtype, None, True)
         outputs = binding.architecture.layer_sizes[-1]
@@ -263,9 +270,8 @@ class Network(Trainable, kind="Network", public=True):
             raise rules.ParameterError(
                 f"output is {output!r}, but the network's outputs are 0 to {outputs - 1}."
             )
-        chosen = np.empty(len(rows), np.int32)
-        chosen.fill(output % outputs)
-        return study.input_gradient(self, binding, rows, chosen)
+        chosen = np.full(len(rows), output % outputs, np.int32)
+        return study.input_gradient(self, call, binding, rows, chosen)
 
     def jacobian(self, X: ArrayLike) -> Array:
         """∂y/∂x for each row, of shape (rows, outputs, inputs).
@@ -276,9 +282,7 @@ class Network(Trainable, kind="Network", public=True):
         (1, 3, 2)
         """
         rows = study.dense_rows(as_table(X, "X"))
-        return self.steadily(
-            lambda net: study.jacobian(net, net.bind(rows.dtype, None, True), rows)
-        )
+        return self.steadily(study.jacobian, ("jacobian", _settings_of(self)), rows)
 
     def loss_and_gradient(
         self,
@@ -302,13 +306,10 @@ class Network(Trainable, kind="Network", public=True):
         >>> net.loss_and_gradient([[2]], [3])
         (4.5, [array([[-6.]])], [array([-3.])])
         """
-        table = as_table(X, "X")
-        binding = self.bind(table.dtype, None, True)
         terms = weight_decay, reduction, sparsity_target, sparsity_weight
-        objective = penalized(self.objective(), binding.architecture, *terms)
-        examples = examples_for(binding, table, T, objective.loss)
-        loss, gradient = study.loss_and_gradient(self, binding, examples, objective)
-        count = len(binding.architecture.activations)
+        call = "loss_and_gradient", _settings_of(self), terms
+        loss, _, gradient = study.again(self, call, X, T) or self._study(call, X, T, *terms)
+        count = len(self.weights)
         return loss, gradient[:count], gradient[count : 2 * count]
 
     def backward(self, X: ArrayLike, output_gradient: ArrayLike) -> tuple[dict[str, Array], Array]:
@@ -326,11 +327,7 @@ class Network(Trainable, kind="Network", public=True):
         >>> net.backward([[2], [3]], [[1], [10]])[0]
         {'weights.0': array([[32.]]), 'biases.0': array([11.])}
         """
-        rows = study.dense_rows(as_table(X, "X"))
-        binding = self.bind(rows.dtype, None, True)
-        examples = examples_for(binding, rows, output_gradient, None)
-        gradient, input_gradient = study.backward(self, binding, examples)
-        return named(binding.architecture, gradient), input_gradient
+        return study.backward(self, ("backward", _settings_of(self)), X, output_gradient)
 
     def step(
         self,

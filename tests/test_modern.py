@@ -215,3 +215,52 @@ def test_the_jacobian_is_each_outputs_input_gradient(sizes, rows, threads, rando
     inputs = random.randn(rows, sizes[0])
     expected = np.stack([net.input_gradient(inputs, k) for k in range(sizes[-1])], axis=1)
     np.testing.assert_allclose(net.jacobian(inputs), expected, rtol=0, atol=1e-13)
+
+
+STUDIES = {
+    "error_signals": lambda net, X, T: net.error_signals(X, T),
+    "loss_and_gradient": lambda net, X, T: net.loss_and_gradient(X, T, 0.1),
+    "input_gradient": lambda net, X, T: net.input_gradient(X, 1),
+    "jacobian": lambda net, X, T: net.jacobian(X),
+    "backward": lambda net, X, T: net.backward(X, T),
+}
+CHANGES = {
+    "nothing": lambda net: None,
+    "a weight": lambda net: net.gains[0].fill(2),
+    "an array": lambda net: net.weights.__setitem__(1, 2 * net.weights[1]),
+    "the activation": lambda net: setattr(net, "activation", "tanh"),
+    "the loss": lambda net: setattr(net, "loss", "huber"),
+    "the precision": lambda net: setattr(net, "precision", "float32"),
+}
+
+
+@pytest.mark.parametrize("study", STUDIES.values(), ids=STUDIES)
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+def test_a_repeated_study_equals_a_first_one(study, change):
+    net, T = network(), np.eye(3)[LABELS]
+    study(net, X[:9], T[:9])
+    change(net)
+    for rows in (slice(9, 18), slice(18, 27), slice(4), slice(0, 8, 2)):
+        np.testing.assert_equal(
+            study(net, X[rows], T[rows]), study(copy.deepcopy(net), X[rows], T[rows])
+        )
+
+
+@pytest.mark.parametrize("name", STUDIES)
+def test_a_repeated_study_refuses_what_a_first_one_does(name):
+    net, T, study = network(), np.eye(3)[LABELS[:9]], STUDIES[name]
+    bad = [(X[:9] * np.nan, T, "X contains NaN")]
+    if name in ("error_signals", "loss_and_gradient"):
+        bad += [
+            (X[:9], 2 * T, r"in \[0, 1\]"),
+            (X[:9], T / 2, "sum to 1"),
+            (X[:9], T * np.nan, "NaN"),
+        ]
+    for rows, targets, message in bad:
+        study(net, X[:9], T)
+        with pytest.raises(ValueError, match=message):
+            study(net, rows, targets)
+    study(net, X[:9], T)
+    net.weights[1][0, 0] = np.nan
+    with pytest.raises(ValueError, match=r"weights\[1\] contains NaN"):
+        study(net, X[:9], T)

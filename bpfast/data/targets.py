@@ -1,5 +1,6 @@
 """The targets that each loss is defined for."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -38,20 +39,26 @@ def extremes(table: Any, source: Source) -> tuple[float, float, float]:
     return (min(low, 0), max(high, 0), farthest) if has_zeros else (low, high, farthest)
 
 
+def bounds(loss: str | None, output_activation: str) -> tuple[float, float, float]:
+    """The least and the greatest target of a loss, and how far a row of them may sum from 1."""
+    wanted = "any" if loss is None else catalog.LOSSES[loss].targets
+    if wanted == "probabilities":
+        return 0, 1, _SUM_TOLERANCE if output_activation == "softmax" else math.inf
+    return 0 if wanted == "counts" else -math.inf, math.inf, math.inf
+
+
 def check_targets(table: Any, source: Source, name: str, loss: str, output_activation: str) -> None:
     """Raise a `ValueError` if a finite table holds targets that `loss` cannot take."""
-    wanted = catalog.LOSSES[loss].targets
-    if wanted == "any":
+    least, most, slack = bounds(loss, output_activation)
+    if least == -math.inf:
         return
     low, high, farthest = extremes(table, source)
-    if wanted == "counts":
-        if low < 0:
-            raise ValueError(f"loss={loss!r} needs {name} >= 0, but it holds {low:g}.")
-    elif low < 0 or high > 1:
+    if low < least or high > most:
+        wanted = ">= 0" if most == math.inf else "in [0, 1]"
         raise ValueError(
-            f"loss={loss!r} needs {name} in [0, 1], but it holds {low if low < 0 else high:g}."
+            f"loss={loss!r} needs {name} {wanted}, but it holds {low if low < least else high:g}."
         )
-    elif output_activation == "softmax" and abs(farthest - 1) > _SUM_TOLERANCE:
+    if abs(farthest - 1) > slack:
         raise ValueError(
             f"A softmax's cross-entropy needs each row of {name} to sum to 1, but one sums to "
             f"{farthest:g}. For several labels a row, use output_activation='sigmoid'."

@@ -58,7 +58,23 @@ class Caller:
     def __init__(self, workspace: Workspace) -> None: ...
     def close(self) -> None: ...
 
+class ShortCut:
+    def __init__(
+        self,
+        workspace: Workspace,
+        predictor: Predictor,
+        arrays: list[Array],
+        X: Array,
+        T: Array | Source,
+        bounds: tuple[float, float, float],
+        buffers: list[int],
+    ) -> None: ...
+    def run(
+        self, X: object, T: object, *groups: object
+    ) -> tuple[float, list[Array], list[Array]] | None: ...
+
 class Kernels(Protocol):
+    ShortCut: type[ShortCut]
     Workspace: type[Workspace]
     Predictor: type[Predictor]
     Caller: type[Caller]

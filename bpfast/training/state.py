@@ -88,7 +88,8 @@ class Trainable(Layers):
         "loss_curve": Field(list_of(records.FLOAT)),
         "state": Field(instance(TrainingState)),
     }
-    # "sweeps" holds the workspaces of `training.study`.
-    _caches = (*Layers._caches, "sweeps")
+    _caches = (*Layers._caches, "studies")
+    # What the calls of `training.study` leave for the next of their kind.
+    studies: Mapping[str, Any] = {}
     loss_curve: list[float]
     state: TrainingState

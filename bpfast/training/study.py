@@ -1,94 +1,117 @@
 """Passes that move no weight: error signals, gradients and Jacobians.
 
-They are called in tight loops on few rows, so each kind keeps its workspace for the next call.
+They are called in tight loops on few rows. So a call on plain arrays leaves a compiled short
+cut for the next like it, and any other leaves its workspace.
 """
 
 import math
-from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from bpfast.data.arrays import Array, finite_source, is_sparse
-from bpfast.engine import Objective
+from bpfast.data.arrays import FLOAT32, FLOAT64, Array, as_table, finite_source, is_sparse
+from bpfast.data.targets import bounds
+from bpfast.engine import Graph, Objective
 from bpfast.engine.rows import source as sources
-from bpfast.model.graph import Architecture, empty_parameters, graph_of, parameter_count
+from bpfast.model.graph import Architecture, empty_parameters, named, parameter_count
 from bpfast.model.layers import Binding
-from bpfast.training.examples import Examples, check_width
+from bpfast.training.examples import Examples, check_width, examples_for
 from bpfast.training.state import Trainable
 from bpfast.training.sweep import Sweep, Task
+
+if TYPE_CHECKING:
+    from bpfast.engine.interface import ShortCut
+
+# The name of a `Network`'s method, and then all but the rows that its result depends on.
+Call = tuple[Any, ...]
+# The loss, the error signals, and the gradient.
+Result = tuple[float, list[Array], list[Array]]
 
 # E = −t·y, whose error signals are t times the outputs' derivatives.
 LINEAR = Objective("linear", reduction="sum")
 # Error signals are worked out for so many rows at once.
-_SIGNALS = Task("signals", batch_size=256)
-_GRADIENT, _BACKWARD = Task("gradient"), Task("backward")
+_SIGNALS = Task("signals", batch_size=1024)
+_TASKS = {"loss_and_gradient": Task("gradient"), "backward": Task("backward")}
 # A model with more parameters than this keeps no workspace, each of which is a few copies of it.
 _MOST_KEPT = 1 << 22
 # Values in each piece of a Jacobian that is worked out at once: bounds the temporaries.
 _PIECE = 1 << 20
 
 
-@lru_cache
-def _layout(architecture: Architecture) -> tuple[list[tuple[int, int]], bool]:
-    """The buffer and the width of each layer's sums, and whether workspaces are kept."""
-    graph = graph_of(architecture)
-    sums = [each.inputs[0] for each in graph.operations if each.kind == "activation"]
-    widths = list(zip(sums, architecture.layer_sizes[1:], strict=True))
-    return widths, parameter_count(graph) <= _MOST_KEPT
+class _Kept(NamedTuple):
+    call: Call | None  # None where there is only a sweep
+    short_cut: "ShortCut | Any"
+    architecture: Architecture
+    sweep: Sweep | None = None
 
 
-def _run(
+def again(model: Trainable, call: Call, X: object, T: object) -> Result | None:
+    """By the short cut, if the last call of this name left one and all is as it was then."""
+    kept = model.studies.get(call[0])
+    if kept is None or kept[0] != call:
+        return None
+    return kept[1].run(X, T, *model.groups())
+
+
+def _signal_widths(name: str, graph: Graph, architecture: Architecture) -> dict[int, int]:
+    """The buffers whose error signals a call returns."""
+    if name == "error_signals":
+        sums = [each.inputs[0] for each in graph.operations if each.kind == "activation"]
+        return dict(zip(sums, architecture.layer_sizes[1:], strict=True))
+    return {} if name == "loss_and_gradient" else {0: graph.inputs}
+
+
+def _is_plain(values: object) -> bool:
+    return (
+        type(values) is np.ndarray
+        and values.dtype in (FLOAT32, FLOAT64)
+        and values.flags.c_contiguous
+    )
+
+
+def run(
     model: Trainable,
+    call: Call,
     binding: Binding,
     examples: Examples,
     objective: Objective,
-    task: Task,
-    signals: dict[int, Array],
-) -> tuple[float, list[Array]]:
-    """Fills `signals`, by buffer. Returns the loss and, if the task has one, the gradient."""
-    kept = vars(model).setdefault("sweeps", {})
-    sweep = Sweep.prepare(
-        model, binding, examples, objective, task, None, kept.pop(task.goal, None)
+    X: Any,
+    T: Any,
+) -> Result:
+    """A pass over examples that were made of X and T."""
+    name, architecture, studies = (
+        call[0],
+        binding.architecture,
+        vars(model).setdefault("studies", {}),
     )
-    try:
-        loss, gradient = sweep.error_signals(signals) if signals else sweep.run(), []
-    finally:
-        sweep.close()
-    if task is not _SIGNALS:
-        gradient = empty_parameters(sweep.plan.graph, binding.dtype)
+    task, kept = _TASKS.get(name, _SIGNALS), studies.pop(name, None)
+    with Sweep.prepare(
+        model, binding, examples, objective, task, None, kept and kept.sweep
+    ) as sweep:
+        graph, rows = sweep.plan.graph, examples.row_count
+        widths = _signal_widths(name, graph, architecture)
+        signals = {buffer: np.empty((rows, n), binding.dtype) for buffer, n in widths.items()}
+        loss = sweep.error_signals(signals) if signals else sweep.run()
+    gradient = [] if task is _SIGNALS else empty_parameters(graph, binding.dtype)
+    if gradient:
         sweep.workspace.store_gradient(gradient)
-    if _layout(binding.architecture)[1]:
-        kept[task.goal] = sweep
-    finite = task is not _GRADIENT or math.isfinite(loss)
+    finite = name != "loss_and_gradient" or math.isfinite(loss)
     if not (finite and sweep.kernels.are_finite([*signals.values(), *gradient])):
         what = "error signals" if task is _SIGNALS else "loss and gradient"
         raise ValueError(f"The {what} overflow. Scale X and T down, or use float64.")
-    return loss, gradient
 
-
-def error_signals(
-    model: Trainable, binding: Binding, examples: Examples, objective: Objective
-) -> list[Array]:
-    """−∂E/∂s for each layer. The objective sums over the rows."""
-    rows, dtype = examples.inputs.shape[0], binding.dtype
-    widths = _layout(binding.architecture)[0]
-    signals = {buffer: np.empty((rows, width), dtype) for buffer, width in widths}
-    _run(model, binding, examples, objective, _SIGNALS, signals)
-    return list(signals.values())
-
-
-def loss_and_gradient(
-    model: Trainable, binding: Binding, examples: Examples, objective: Objective
-) -> tuple[float, list[Array]]:
-    return _run(model, binding, examples, objective, _GRADIENT, {})
-
-
-def backward(model: Trainable, binding: Binding, examples: Examples) -> tuple[list[Array], Array]:
-    """The gradient of Σ t·y for each parameter, and for the inputs. `examples` hold −t."""
-    signals = np.empty(examples.inputs.shape, binding.dtype)
-    gradient = _run(model, binding, examples, LINEAR, _BACKWARD, {0: signals})[1]
-    return gradient, np.negative(signals, out=signals)
+    whole = isinstance(T, sources.Source) or (
+        _is_plain(T) and T.size == math.prod(examples[1].shape)
+    )
+    one_block = sweep.is_brief and sweep.kernels.block_rows(graph, rows, False) == rows
+    if _is_plain(X) and whole and one_block and type(model.activation) in (str, tuple):
+        loss_name = None if objective.loss == "linear" else objective.loss
+        limits = bounds(loss_name, architecture.activations[-1])
+        parts = sweep.workspace, binding.predictor, binding.arrays, X, T, limits, list(widths)
+        studies[name] = _Kept(call, sweep.kernels.ShortCut(*parts), architecture)
+    elif parameter_count(graph) <= _MOST_KEPT:
+        studies[name] = _Kept(None, None, architecture, sweep)
+    return loss, list(signals.values()), gradient
 
 
 def dense_rows(table: Any) -> Array:
@@ -96,28 +119,46 @@ def dense_rows(table: Any) -> Array:
     return table if type(table) is np.ndarray or not is_sparse(table) else table.toarray()
 
 
+def backward(
+    model: Trainable, call: Call, X: Any, output_gradient: Any
+) -> tuple[dict[str, Array], Array]:
+    """The gradient of Σ output_gradient · y, for each parameter by name and for the inputs."""
+    kept, T = model.studies.get(call[0]), -output_gradient if _is_plain(output_gradient) else None
+    if kept and (result := again(model, call, X, T)):
+        architecture = kept.architecture
+    else:
+        rows = dense_rows(as_table(X, "X"))
+        binding = model.bind(rows.dtype, None, True)
+        examples, architecture = examples_for(binding, rows, output_gradient, None), binding[1]
+        result = run(model, call, binding, examples, LINEAR, X, T)
+    (signals,) = result[1]
+    return named(architecture, result[2]), np.negative(signals, signals)
+
+
 def input_gradient(
-    model: Trainable, binding: Binding, rows: Array, outputs: Array, copies: int = 1
+    model: Trainable, call: Call, binding: Binding, rows: Array, outputs: Array, copies: int = 1
 ) -> Array:
     """For each row, the gradient of the output that it has the number of."""
     check_width(binding, rows)
     chosen = sources.labels(outputs, binding.architecture.layer_sizes[-1])
-    examples = Examples(finite_source(rows, "X", binding.dtype), chosen, None, None, None, copies)
-    signals = np.empty(rows.shape, binding.dtype)
-    _run(model, binding, examples, LINEAR, _SIGNALS, {0: signals})
-    return signals
+    examples = Examples(finite_source(rows, "X", binding.dtype), chosen, copies=copies)
+    return run(model, call, binding, examples, LINEAR, rows, chosen)[1][0]
 
 
-def jacobian(model: Trainable, binding: Binding, rows: Array) -> Array:
+def jacobian(model: Trainable, call: Call, rows: Array) -> Array:
     """Each row goes back through the layers once for each output."""
+    binding = model.bind(rows.dtype, None, True)
     outputs, (height, width) = binding.architecture.layer_sizes[-1], rows.shape
     step = max(1, _PIECE // (outputs * width))
+    copies = rows.repeat(outputs, 0) if height <= step else None
+    if result := again(model, call, copies, None):
+        return result[1][0].reshape(height, outputs, width)
     finite_source(rows, "X", binding.dtype)
-    if height <= step:
-        numbers = np.arange(outputs, dtype=np.int32)[None].repeat(height, axis=0).ravel()
-        slopes = input_gradient(model, binding, rows.repeat(outputs, axis=0), numbers, outputs)
+    if copies is not None:
+        numbers = np.tile(np.arange(outputs, dtype=np.int32), height)
+        slopes = input_gradient(model, call, binding, copies, numbers, outputs)
         return slopes.reshape(height, outputs, width)
-    result = np.empty((height, outputs, width), binding.dtype)
+    whole = np.empty((height, outputs, width), binding.dtype)
     for start in range(0, height, step):
-        result[start : start + step] = jacobian(model, binding, rows[start : start + step])
-    return result
+        whole[start : start + step] = jacobian(model, call, rows[start : start + step])
+    return whole

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from operator import is_
 from time import perf_counter
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -66,7 +65,7 @@ class Sweep:
         self.kernels, self.plan, self.workspace = kernels, plan, kernels.Workspace(plan)
         self._team = Team(plan.threads)
         self._pacer: Pacer | None = None
-        self._purpose: tuple[object, ...] = (None,)  # what it was last prepared for
+        self.is_brief = False  # whether one thread takes all rows in one slice
         self._objective: Objective | None = None
         self._update: Update | None = None
         self.rows_done = self._row_count = 0
@@ -83,31 +82,6 @@ class Sweep:
         earlier: Self | None = None,
     ) -> Self:
         """A sweep that holds the model's weights and these examples: `earlier`, if that fits."""
-        rows = examples.inputs.shape[0] if examples.rows is None else len(examples.rows)
-        purpose = binding, objective, task, update, rows, examples.inputs.is_sparse
-        if earlier is not None and all(map(is_, purpose, earlier._purpose)):  # noqa: SLF001
-            self = earlier
-        else:
-            self = cls._planned(model, binding, examples, objective, task, earlier)
-            self.configure(objective, update)
-            # A pacer serves one call, and sparse rows differ in their length.
-            self._purpose = (None,) if self._pacer or examples.inputs.is_sparse else purpose
-        if not self.workspace.load(binding.arrays):
-            model.refuse_non_finite(binding.dtype)
-        self.rows_done = 0
-        self.bind(examples, examples.rows)
-        return self
-
-    @classmethod
-    def _planned(
-        cls,
-        model: Layers,
-        binding: Binding,
-        examples: Examples,
-        objective: Objective,
-        task: Task,
-        earlier: Self | None,
-    ) -> Self:
         # A line search or a gradient check needs a gradient that is true to the loss.
         rounds = model.precision == "bfloat16" and bool(task.rule)
         # Muon orthogonalises in bfloat16 where the processor has it, as PyTorch does.
@@ -131,8 +105,12 @@ class Sweep:
             plan = plan._replace(sparse=True, stored=1 << stored.bit_length())
         fits = earlier is not None and earlier.kernels is kernels and earlier.plan == plan
         self = earlier if fits and earlier is not None else cls(kernels, plan)
-        brief = plan.threads == 1 and is_brief(row_work, rows)
-        self._pacer = None if brief else Pacer(plan.threads, row_work)
+        if not self.workspace.load(binding.arrays):
+            model.refuse_non_finite(binding.dtype)
+        self.configure(objective, update)
+        self.is_brief, self.rows_done = plan.threads == 1 and is_brief(row_work, rows), 0
+        self._pacer = None if self.is_brief else Pacer(plan.threads, row_work)
+        self.bind(examples, examples.rows)
         return self
 
     def bind(self, examples: Examples, order: Array | None) -> None:
@@ -145,10 +123,10 @@ class Sweep:
     def configure(self, objective: Objective, update: Update | None) -> None:
         if objective is not self._objective or update is not self._update:
             self.workspace.configure(objective, update)
-            self._objective, self._update, self._purpose = objective, update, (None,)
+            self._objective, self._update = objective, update
 
     def set_update(self, update: Update) -> None:
-        self._update, self._purpose = None, (None,)
+        self._update = None
         self.workspace.set_update(update)
 
     def run(self, pause: Callable[[], bool] | None = None) -> float:

@@ -49,6 +49,12 @@ cdef inline Panels panels_of(const Parameter* p, int which) noexcept nogil:
     return panels
 
 
+cdef void copy_rows_out(const Rows* values, Py_ssize_t rows, real* target) noexcept nogil:
+    cdef Py_ssize_t row
+    for row in range(rows):
+        copy_unpadded(target + row * values.width, row_of(values, row), values.width)
+
+
 @cython.final
 @cython.auto_pickle(False)
 cdef class Workspace:
@@ -348,11 +354,12 @@ cdef class Workspace:
 
         The goal must be "signals" or "backward". `buffer` is 0 for X, or an activation's input.
         """
-        cdef Py_ssize_t row
-        if not self.t.keeps_signals or buffer not in self.owner.signals:
-            raise ValueError(f"This plan does not keep the error signals of buffer {buffer}.")
-        cdef const Rows* signals = &self.t.buffers[<int>self.owner.signals[buffer]]
+        cdef const Rows* signals = self.signals_of(buffer)
         if target.shape[0] > self.t.capacity or target.shape[1] != signals.width:
             raise ValueError(f"The array does not fit buffer {buffer}.")
-        for row in range(target.shape[0]):
-            copy_unpadded(&target[row, 0], row_of(signals, row), signals.width)
+        copy_rows_out(signals, target.shape[0], &target[0, 0])
+
+    cdef const Rows* signals_of(self, buffer) except NULL:
+        if not self.t.keeps_signals or buffer not in self.owner.signals:
+            raise ValueError(f"This plan does not keep the error signals of buffer {buffer}.")
+        return &self.t.buffers[<int>self.owner.signals[buffer]]
