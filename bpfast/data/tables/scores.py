@@ -1,0 +1,125 @@
+"""What levels and words say about the target, where they are too many to have an input each.
+
+Each is a linear model whose outputs become inputs. A training row gets the outputs of a model that
+was fitted without it, so the network trusts them no more than new rows will bear out. The network's
+width, and so the cost of a step, then does not grow with the table.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.linalg import lsqr
+
+from bpfast.data.arrays import Array
+
+_LEVEL_FOLDS, _WORD_FOLDS = 10, 5
+# Bounds on the rows' worth of the overall mean that is mixed into each level's.
+_PRIOR_ROWS = (0.01, 100.0)
+# The ridge penalty on texts of unit length, and the most iterations of its solver.
+_PENALTY, _ITERATIONS = 0.3, 30
+# So many of the commonest words also have an input each, through which they can interact.
+_FLAGGED_WORDS = 64
+
+
+class Targets(NamedTuple):
+    """What scores are fitted to, for each training row."""
+
+    signals: Array  # columns of zero mean and unit variance
+    weights: Array  # of mean 1
+    shuffled: Array  # a permutation, from which the folds are taken
+
+
+def level_means(codes: Array, count: int, targets: Targets) -> tuple[Array, Array]:
+    """Each level's shrunken mean signals and log count; and those of each row, without its fold.
+
+    `codes` are below `count`, or -1. The table has a last row of zeros for -1.
+    """
+    signals, weights, shuffled = targets
+    codes = codes % (count + 1)
+    weights = np.where(codes < count, weights, 0)
+
+    def totals(rows: Array | slice) -> Array:
+        columns = (weights[rows], *(weights[rows] * signals[rows].T))
+        return np.array([np.bincount(codes[rows], each, count + 1) for each in columns]).T
+
+    whole = totals(slice(None))
+    # The prior that the spread within levels and between them calls for.
+    explained = (whole[:-1, 1:] ** 2 / whole[:-1, :1]).sum()
+    total, rows = (weights @ signals**2).sum(), np.count_nonzero(weights)
+    noise = max(total - explained, 0) / weights.sum() * rows / max(1, rows - count)
+    prior = np.clip(noise / max(total / weights.sum() - noise, 1e-9), *_PRIOR_ROWS)
+    sizes = np.log1p(np.bincount(codes, codes < count, count + 1)) / 4
+
+    def table(sums: Array) -> Array:
+        means = sums[:, 1:] / (sums[:, :1] + prior)
+        return np.column_stack([means, sizes]).astype(np.float32)
+
+    held_out = np.empty((len(codes), signals.shape[1] + 1), np.float32)
+    for fold in range(_LEVEL_FOLDS):
+        chosen = shuffled[fold::_LEVEL_FOLDS]
+        held_out[chosen] = table(whole - totals(chosen))[codes[chosen]]
+    return table(whole), held_out
+
+
+@dataclass
+class Vocabulary:
+    """The hashed words that recur, in rising order, and each one's row of `weights`.
+
+    `flagged` are the places of those that have an input of their own.
+    """
+
+    hashes: Array
+    weights: Array
+    flagged: Array
+
+    @classmethod
+    def fit(cls, words: Any, least: int, targets: Targets) -> tuple["Vocabulary | None", Array]:
+        """From `words.hashed` for each row. Also gives the rows' inputs."""
+        hashes, counts = np.unique(words.indices, return_counts=True)
+        hashes, counts = hashes[counts >= least], counts[counts >= least]
+        if not len(hashes):
+            return None, np.empty((words.shape[0], 0))
+        flagged = np.sort(np.argsort(-counts, kind="stable")[:_FLAGGED_WORDS])
+        vocabulary = cls(hashes.astype(np.int64), np.empty((0, 0)), flagged)
+        known = vocabulary._known(words)
+        scores = np.zeros((words.shape[0], targets.signals.shape[1]), np.float32)
+        total: Any = 0
+        for fold in range(_WORD_FOLDS):
+            chosen = targets.shuffled[fold::_WORD_FOLDS]
+            weights = _ridge(known, np.delete(np.arange(len(scores)), chosen), targets)
+            scores[chosen], total = known[chosen] @ weights, total + weights
+        vocabulary.weights = (total / _WORD_FOLDS).astype(np.float32)
+        return vocabulary, np.hstack([scores, vocabulary._flags(known)])
+
+    @property
+    def width(self) -> int:
+        return self.weights.shape[1] + len(self.flagged)
+
+    def inputs(self, words: Any) -> Array:
+        known = self._known(words)
+        return np.hstack([known @ self.weights, self._flags(known)])
+
+    def _known(self, words: Any) -> Any:
+        """A column for each word of the vocabulary, with each text scaled to unit length."""
+        places = self.hashes.searchsorted(words.indices)
+        known = self.hashes.take(places, mode="clip") == words.indices
+        starts = np.concatenate([[0], np.cumsum(known)])[words.indptr]
+        lengths = np.diff(starts)
+        values = 1 / np.sqrt(np.repeat(lengths, lengths), dtype=np.float32)
+        return csr_array((values, places[known], starts), (len(lengths), len(self.hashes)))
+
+    def _flags(self, known: Any) -> Array:
+        return known[:, self.flagged].toarray()
+
+
+def _ridge(known: Any, rows: Array, targets: Targets) -> Array:
+    roots = np.sqrt(targets.weights[rows, None])
+    scaled = csr_array(known[rows] * roots)
+    return np.column_stack(
+        [
+            lsqr(scaled, signal, _PENALTY**0.5, atol=1e-3, btol=1e-3, iter_lim=_ITERATIONS)[0]
+            for signal in (targets.signals[rows] * roots).T
+        ]
+    )
