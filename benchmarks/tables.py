@@ -5,6 +5,7 @@ import pstats
 from argparse import Namespace
 from collections.abc import Iterator
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,12 @@ TASKS = {
     "wine": "Regressor",
 }
 SPLITS = 3
+# Predicted probabilities are compared with what happened within each of these bands.
+BANDS = (0, 0.003, 0.01, 0.03, 0.1, 0.3, 0.7, 0.9, 1)
+# With fewer events than this expected in a band, chance would be most of its figure.
+LEAST_EVENTS = 10
+# Real tables, the last two with a rare class.
+RELIABILITY_TABLES = ("letter", "adult", "bank_marketing", "polish_bankruptcy")
 
 
 def _model(library: str, task: str, seed: int) -> Any:
@@ -68,6 +75,32 @@ def measure(library: str, name: str, folder: Path, splits: int) -> np.ndarray:
     return np.mean([one(seed) for seed in range(splits)], axis=0)
 
 
+def reliability(name: str, folder: Path) -> dict[str, str]:
+    """In each band: the mean predicted probability, and the share of those cases that came true.
+
+    Of two classes the rarer counts, and of more classes all do.
+    """
+    X, y = datasets.read_table(folder, name)
+    X_train, X_test, y_train, y_test = train_test_split(
+        X, y, test_size=0.25, random_state=0, stratify=y
+    )
+    model = _model("bpfast", "Classifier", 0).fit(X_train, y_train)
+    chances, events = model.predict_proba(X_test), y_test[:, None] == model.classes_
+    if len(model.classes_) == 2:
+        rarer = events.sum(axis=0).argmin()
+        chances, events = chances[:, rarer], events[:, rarer]
+    row = {}
+    for low, high in pairwise(BANDS):
+        within = (chances > low) & (chances <= high)
+        enough = chances[within].sum() >= LEAST_EVENTS
+        row[f"{100 * low:g}–{100 * high:g}%"] = (
+            f"{100 * chances[within].mean():#.3g}, {100 * events[within].mean():#.3g}"
+            if enough
+            else ""
+        )
+    return row
+
+
 def share_outside_kernels(name: str, folder: Path) -> float:
     """Of a fit's time, all but that of the calls that train and predict in the engine."""
     profile, model = cProfile.Profile(), _model("bpfast", TASKS[name], 0)
@@ -77,7 +110,7 @@ def share_outside_kernels(name: str, folder: Path) -> float:
 
 
 def run(options: Namespace) -> Iterator[Table]:
-    """Error, log loss and fit time on five real tables. Needs --data."""
+    """Error, log loss and fit time on five real tables, and calibration. Needs --data."""
     if options.data is None:
         print("The tables suite needs --data.")
         return
@@ -103,4 +136,8 @@ def run(options: Namespace) -> Iterator[Table]:
         )
     for column in ("error ÷ boosting's", "log loss ÷ boosting's", "fit ÷ sklearn MLP's"):
         table.note_mean(column, column)
+    yield table
+    table = Table("Reliability: predicted and observed, in %, by the predicted probability")
+    for name in RELIABILITY_TABLES:
+        table.add({"case": name} | isolated(reliability, name, options.data))
     yield table
