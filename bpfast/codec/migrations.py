@@ -1,9 +1,12 @@
 """Every step from an older format to the next. docs/format.md describes the present one."""
 
+import math
 import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
+
+import numpy as np
 
 from bpfast import rules
 
@@ -87,12 +90,43 @@ def _estimator_from_1(fields: Fields) -> Fields:
 
 def _tabular_from_1(fields: Fields) -> Fields:
     if "encoding_" in fields:
-        fields["encoding_"] = _encoding_from_1(fields["encoding_"])
+        fields["encoding_"] = _encoding_from_1(fields["encoding_"], fields.get("feature_names_in_"))
     return _estimator_from_1(fields)
 
 
-def _encoding_from_1(encoding: Node) -> Node:
-    return encoding
+def _encoding_from_1(encoding: Node, names: Any) -> Node:
+    columns = [_column_from_1(**field.fields) for field in encoding.fields["fields"]]
+    return Node("Encoding", {"names": None if names is None else list(names), "columns": columns})
+
+
+def _column_from_1(kind: str, gap_words: list[str], levels: list[str], scales: list[Node]) -> Node:
+    if not (levels or any(each.fields["spread"] or each.fields["flags_gaps"] for each in scales)):
+        kind, scales = "ignored", []
+    reading = {
+        "kind": kind,
+        "spelling": "plain" if scales else "",
+        "units": [],
+        "matching": "exact" if levels else "value",
+        "padded": [],
+        "words": gap_words,
+        "zone": "*" if kind == "time" else "",
+        "last_year": 2068,
+    }
+    # Its times ran on without limit.
+    limits = {"first": -math.inf, "last": math.inf, "horizon": math.inf}
+    calendar = Node("Calendar", {"parts": ["day", "week", "year"], "held": [], **limits})
+    return Node(
+        "ColumnEncoding",
+        {
+            "reading": Node("Reading", reading),
+            "scales": scales,
+            "calendar": calendar if kind == "time" else None,
+            "levels": levels,
+            "rare_levels": [],
+            "means": np.empty((0, 0), np.float32),
+            "vocabulary": None,
+        },
+    )
 
 
 def _state_from_1(fields: Fields) -> Fields:

@@ -100,13 +100,15 @@ hidden_layer_sizes : int or sequence of int, default=(128, 256)
 effort : float, default=1.0
     Multiplies the number of training steps.
 max_time : float, optional
-    Seconds to share among the members. Each shortens its schedule to fit.
-categorical_features : sequence of str, int or bool, optional
+    Seconds for the whole fit, in which it trains fewer members and takes fewer steps. The table is
+    always read, and one member always takes a few steps.
+categorical_features : sequence of names, int or bool, optional
     Columns of codes, which would otherwise be taken as numbers: by name, by place, or as a mask.
+    Where a column has one of the integers as its name, all are names.
 """,
     "tabular rest": """
 verbose : bool, default=False
-    Whether to show a progress bar with the loss.
+    Whether to print how each column is read, and show a progress bar with the loss.
 precision : {"auto", "float32", "float64", "bfloat16"}, default="auto"
     "auto" is float32.
 n_threads : int, optional
@@ -115,13 +117,15 @@ random_state : int or numpy.random.RandomState, optional
 
 Attributes
 ----------
+column_kinds_ : dict
+    How each column is read: "number", "time", "category", "text" or "ignored".
 networks_ : list of Network
     The members, which take the encoded table.
 loss_curve_ : list of float
     The loss in each of each member's rounds.
 n_features_in_ : int
 feature_names_in_ : ndarray of str
-    Where X had column names. A frame to predict on is then read by name.
+    Where X had column names, all strings. Columns with names of any type are found by name.
 """,
 }
 

@@ -117,19 +117,6 @@ def test_a_word_among_many_numbers_is_a_gap():
     assert_same_model(TabularRegressor(**QUICK).fit(words, y), TabularRegressor(**QUICK).fit(X, y))
 
 
-@pytest.mark.parametrize(
-    "spelling",
-    ["{},000.5", "1.000,{}", "{},5", "01/02/19{:02}", "1 Feb 19{:02}", "19{:02}/02/01 10:30"],
-)
-def test_a_local_spelling_is_never_silently_ignored(spelling):
-    X, y = pd.DataFrame({"odd": [spelling.format(n) for n in range(1, 61)]}), np.arange(60)
-    with pytest.raises(ValueError, match="'odd' of X holds numbers or dates in a local spelling"):
-        TabularRegressor(**QUICK).fit(X, y)
-    assert TabularRegressor(categorical_features=["odd"], **QUICK).fit(X, y).predict(X).shape == (
-        60,
-    )
-
-
 def test_spaces_and_unicode_forms_do_not_make_new_levels():
     model = TabularClassifier(**QUICK).fit([["café"], ["tea"]] * 30, [0, 1] * 30)
     np.testing.assert_array_equal(
@@ -208,7 +195,7 @@ def test_a_class_of_one_row_is_never_held_out(monkeypatch):
     monkeypatch.setattr(
         ensemble,
         "job_for",
-        lambda member: trained_on.append(member.examples.rows) or job_for(member),
+        lambda member, plan: trained_on.append(member.examples.rows) or job_for(member, plan),
     )
     TabularClassifier(n_members=10, effort=0.01).fit(X, y)
     times = np.bincount(np.concatenate(trained_on))

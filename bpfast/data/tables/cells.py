@@ -40,7 +40,7 @@ class Column:
             raise ValueError(f"Complex data not supported, in column {name!r}.")
         self.name, self.values, self.zone, self.categorical = name, values, zone, categorical
 
-    def take(self, rows: Array) -> "Column":
+    def take(self, rows: Array | slice) -> "Column":
         return Column(self.name, self.values[rows], self.zone, self.categorical)
 
     def error(self, complaint: str) -> ValueError:
@@ -54,12 +54,12 @@ class Column:
             return list(found) if found.dtype.kind in "Mm" else found.tolist(), places
         keys = self.values.tolist()
         try:
-            found = dict.fromkeys(keys)
+            seen = dict.fromkeys(keys)
         except TypeError:
             keys = list(map(_hashable, keys))
-            found = dict.fromkeys(keys)
-        numbering = dict(zip(found, range(len(found)), strict=True))
-        return list(found), np.fromiter(map(numbering.__getitem__, keys), np.intp, len(keys))
+            seen = dict.fromkeys(keys)
+        numbering = dict(zip(seen, range(len(seen)), strict=True))
+        return list(seen), np.fromiter(map(numbering.__getitem__, keys), np.intp, len(keys))
 
     @cached_property
     def cells(self) -> list[Any]:

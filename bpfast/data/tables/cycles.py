@@ -11,6 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bpfast import rules
+from bpfast.codec import records
 from bpfast.data.arrays import Array
 from bpfast.data.tables.times import DAY, in_zone
 
@@ -43,9 +45,13 @@ _DRIFT_BINS = 12
 
 
 @dataclass
-class Calendar:
+class Calendar(records.Record, kind="Calendar"):
     """The time is kept between `first` and `horizon`. Parts in `held` stop at `last`."""
 
+    _stored = records.required(
+        dict.fromkeys(("parts", "held"), records.list_of(rules.one_of(*PARTS)))
+        | dict.fromkeys(("first", "last", "horizon"), rules.number(-math.inf, ends="[]"))
+    )
     parts: list[str]
     held: list[str]
     first: float

@@ -1,151 +1,188 @@
 """From a table's columns to a network's inputs.
 
-Numbers go through a `Scale`, and categories become one-hot. Only a narrow form is stored: the
-engine widens it a batch at a time.
+Only a narrow form is stored: the engine widens ramps and one-hot levels a batch at a time.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from bpfast import rules
 from bpfast.codec import records
 from bpfast.data.arrays import Array
-from bpfast.data.tables.columns import Column
-from bpfast.data.tables.scales import RAMP_HEIGHT, Scale
+from bpfast.data.tables.cells import Column
+from bpfast.data.tables.column_encoding import ColumnEncoding, level_counts
+from bpfast.data.tables.cycles import Calendar
+from bpfast.data.tables.frames import NAME, Frame
+from bpfast.data.tables.layout import Layout
+from bpfast.data.tables.reading import Reading
+from bpfast.data.tables.scales import Scale
+from bpfast.data.tables.scores import Targets
 from bpfast.engine.rows import source as sources
 
 _BINS = 32
 # The most inputs that all ramps may take, and that all levels may.
 _MOST_RAMPS = _MOST_LEVELS = 2048
-# A level seen less often is pooled with the unseen ones, as all zeros.
+# Past that, the widest columns keep an input only for each level with this share of the rows.
+_CROWDED_SHARE = 0.005
+# A level needs this many rows for an input of its own.
 _LEAST_COUNT = 3
-# The targets, or the commonest classes, that special values are judged by.
-_SIGNALS = 8
-_DAY = 86_400
-# How many numbers each kind of column gives.
-_PARTS = {"number": 1, "time": 4, "category": 0}
+# Levels that recur too seldom for an input are scored if they hold this share of the rows.
+_SCORED_SHARE = 0.01
+# More classes or targets than this are mixed down to so many signals.
+_SIGNALS = 16
+# Special values are judged by the first of the signals.
+_SPECIAL_SIGNALS = 8
+# Columns of plain numbers are taken together if they have no more cells than this.
+_BLOCK_CELLS = 2**18
 
 
-@dataclass
-class Field(records.Record, kind="Field"):
-    """How one column is encoded."""
-
-    _stored: ClassVar[Mapping[str, records.Field]] = records.required(
-        {
-            "kind": rules.one_of(*_PARTS),
-            **dict.fromkeys(("gap_words", "levels"), records.list_of(records.TEXT)),
-            "scales": records.list_of(records.instance(Scale)),
-        }
-    )
-    kind: str
-    gap_words: list[str]
-    scales: list[Scale]
-    levels: list[str]
-
-    def _check_whole(self) -> None:
-        if len(self.scales) != _PARTS[self.kind] or (self.scales and self.levels):
-            raise ValueError(f"A {self.kind} column has {len(self.scales)} scales.")
-
-    def numbers(self, column: Column) -> Iterator[Array]:
-        """One array for each scale. A time also gives its place in the day, week and year."""
-        numbers = column.numbers(self.kind, self.gap_words)
-        yield numbers
-        if self.kind == "time":
-            yield from (numbers % _DAY, numbers // _DAY % 7, numbers // _DAY % 365.2425 // 1)
-
-    def codes(self, column: Column) -> Array:
-        levels, places = column.levels()
-        numbering = {level: number for number, level in enumerate(self.levels)}
-        return np.array([numbering.get(level, -1) for level in levels])[places]
-
-
-def _signals(truth: Array) -> Array:
+def signals_of(truth: Array) -> Array:
+    """Class numbers, or columns of targets, as few columns of zero mean and unit variance."""
     if truth.ndim == 1:
-        signals = (truth[:, None] == np.argsort(-np.bincount(truth))[:_SIGNALS]).astype(float)
+        ranks = np.argsort(np.argsort(-np.bincount(truth), kind="stable"))
+        # Of two classes, one says it all.
+        signals = _mixture(len(ranks))[ranks, : 1 if len(ranks) == 2 else None][truth]
     else:
         # Clipped, so that one outlier does not make a value special.
-        signals = truth[:, :_SIGNALS] / np.maximum(abs(truth[:, :_SIGNALS]).max(axis=0), 1e-300)
-        signals = np.clip(signals, *np.quantile(signals, (0.01, 0.99), axis=0))
-    return signals / np.maximum(signals.std(axis=0), 1e-9)
+        signals = truth / np.maximum(abs(truth).max(axis=0), 1e-300)
+        low, high = np.quantile(signals, (0.01, 0.99), axis=0)
+        signals = _standardized(np.where(low < high, np.clip(signals, low, high), signals))
+        signals = signals @ _mixture(truth.shape[1])
+    return _standardized(signals)
 
 
-def _common_levels(column: Column, rows: Array) -> dict[str, int]:
-    levels, places = column.levels()
-    seen: Counter[str] = Counter()
-    for level, count in zip(levels, np.bincount(places[rows]).tolist(), strict=False):
-        seen[level] += count
-    # In a small table even one row is a fair share.
-    least = min(_LEAST_COUNT, 1 + len(rows) // 50)
-    return {level: count for level, count in seen.items() if least <= count < len(rows)}
+def _mixture(count: int) -> Array:
+    """A row for each class or target. Those past the first few share columns, by a fixed code."""
+    if count <= _SIGNALS:
+        return np.eye(count)
+    mixture = np.eye(count, _SIGNALS)
+    rest = mixture[_SPECIAL_SIGNALS:, _SPECIAL_SIGNALS:]
+    rest[:] = np.random.RandomState(0).randn(*rest.shape)
+    return mixture
+
+
+def _standardized(signals: Array) -> Array:
+    return (signals - signals.mean(axis=0)) / np.maximum(signals.std(axis=0), 1e-9)
 
 
 @dataclass
 class Encoding(records.Record, kind="Encoding"):
-    """How a whole table is encoded."""
+    """How a whole table is read and encoded. `names` is None for columns that have none."""
 
-    _stored: ClassVar[Mapping[str, records.Field]] = records.required(
-        {"fields": records.list_of(records.instance(Field))}
+    _stored = records.required(
+        {
+            "names": rules.NONE | records.list_of(NAME),
+            "columns": records.list_of(records.instance(ColumnEncoding)),
+        }
     )
-    fields: list[Field]
+    _caches = ("_layout",)
+    names: list[Any] | None
+    columns: list[ColumnEncoding]
 
     @classmethod
-    def fit(cls, columns: list[Column], truth: Array, rows: Array) -> "Encoding":
-        """Learn from these rows of the columns. `truth` is class numbers, or columns of targets."""
-        fields = [Field(*column.guess_kind(), [], []) for column in columns]
-        bins = min(_BINS, _MOST_RAMPS // max(1, sum(_PARTS[each.kind] for each in fields)))
-        signals, ranked = _signals(truth[rows]), []
-        for number, (column, each) in enumerate(zip(columns, fields, strict=True)):
-            if each.kind == "category":
-                ranked += [(-n, number, level) for level, n in _common_levels(column, rows).items()]
-            else:
-                each.scales = [Scale.fit(x[rows], signals, bins) for x in each.numbers(column)]
-        for _, number, level in sorted(ranked)[:_MOST_LEVELS]:
-            fields[number].levels.append(level)
-        return cls(fields)
+    def fit(
+        cls,
+        names: list[Any] | None,
+        readings: Sequence[Reading],
+        columns: Sequence[Column],
+        targets: Targets,
+        dtype: np.dtype,
+        sample_size: float,
+    ) -> tuple["Encoding", sources.Source]:
+        """Learn from the training rows, and give their inputs.
 
-    def apply(self, columns: Iterable[Column], rows: int, dtype: np.dtype) -> sources.Source:
-        scales = [scale for each in self.fields for scale in each.scales]
-        knots = [scale.knots for scale in scales if len(scale.fills)]
-        counts = (
-            n for f in self.fields for n in (len(f.levels), *(len(s.specials) for s in f.scales))
+        Scales are fitted to at most `sample_size` of them.
+        """
+        rows, signals = len(targets.signals), targets.signals[:, :_SPECIAL_SIGNALS]
+        read = [each.read(column) for each, column in zip(readings, columns, strict=True)]
+        encodings = [ColumnEncoding(reading) for reading in readings]
+        for each, values in zip(encodings, read, strict=True):
+            if each.reading.kind == "time":
+                each.calendar = Calendar.fit(values.numbers[0], signals, each.zone)
+        parts = sum(
+            each.reading.number_count + len(each.calendar.parts if each.calendar else ())
+            for each in encodings
         )
-        coded = [count for count in counts if count]
-        # A table with nothing to learn from still gets one input, of zeros.
-        copied = max(1, sum(bool(scale.spread) + scale.flags_gaps for scale in scales))
-        values = np.zeros((rows, copied + len(knots) + len(coded)), dtype)
-        parts = [iter(part.T) for part in np.hsplit(values, [copied, copied + len(knots)])]
-        for column, each in zip(columns, self.fields, strict=True):
-            _fill(column, each, *parts)
-        starts = np.cumsum([copied, *(ramps.shape[1] for ramps in knots), *coded])
-        joined = np.hstack([np.empty((3, 0)), *knots])
-        return sources.expanded(values, copied, len(knots), starts, joined, RAMP_HEIGHT)
+        bins = min(_BINS, _MOST_RAMPS // max(1, parts))
+        sample = (
+            slice(None) if rows <= sample_size else np.sort(targets.shuffled[: int(sample_size)])
+        )
+        # In a small table even one row is a fair share.
+        least = min(_LEAST_COUNT, 1 + rows // 50)
+        _choose_levels(encodings, list(map(level_counts, readings, read)), least, rows)
+        scores = []
+        for each, values in zip(encodings, read, strict=True):
+            each.scales = [Scale.fit(x, signals, bins, sample) for x in each.numbers(values)]
+            scores.append(each.fit_scores(values, min(least, 2), targets))
+        kept = [each if each.is_used else ColumnEncoding(Reading("ignored")) for each in encodings]
+        encoding = cls(names, kept)
+        encoded = (
+            (n, kept[n].encode(read[n], columns[n], scores[n])) for n in encoding._layout.used
+        )
+        return encoding, encoding._layout.source(encoded, rows, dtype)
+
+    def _check_whole(self) -> None:
+        if self.names is not None and len(set(self.names)) != len(self.columns):
+            raise ValueError("The columns' names do not fit the columns.")
+
+    @property
+    def width(self) -> int:
+        """The number of a network's inputs."""
+        return self._layout.width
+
+    @property
+    def kinds(self) -> dict[Any, str]:
+        names = range(len(self.columns)) if self.names is None else self.names
+        return {name: each.reading.kind for name, each in zip(names, self.columns, strict=True)}
+
+    def describe(self) -> str:
+        """A line for each column."""
+        lines = zip(self.kinds, self.columns, strict=True)
+        return "\n".join(f"{name}: {each.reading.describe()}" for name, each in lines)
+
+    @cached_property
+    def _layout(self) -> Layout:
+        return Layout(self.columns)
+
+    def apply(self, frame: Frame, places: Sequence[int], dtype: np.dtype) -> sources.Source:
+        """The inputs for a frame, in which each column stands at its one of `places`."""
+        layout, rows = self._layout, frame.shape[0]
+        block = None
+        if 0 < rows * len(layout.plain) <= _BLOCK_CELLS:
+            block = frame.plain_numbers(np.asarray(places)[layout.plain])
+        numbers: Iterable[int] = layout.used if block is None else layout.not_plain
+
+        def encoded(number: int) -> Any:
+            each = self.columns[number]
+            column = frame.column(places[number], exact=each.reading.matching == "exact")
+            return number, each.encode(each.reading.read(column), column)
+
+        return layout.source(map(encoded, numbers), rows, dtype, block)
 
 
-def _fill(
-    column: Column,
-    each: Field,
-    copies: Iterator[Array],
-    ramps: Iterator[Array],
-    codes: Iterator[Array],
+def _choose_levels(
+    encodings: list[ColumnEncoding], counts: list[Counter[str]], least: int, rows: int
 ) -> None:
-    """Write a column's values into the next free columns of the three kinds."""
-    if each.levels:
-        next(codes)[:] = each.codes(column)
-    # A column that was empty may turn out to hold text, which then does not matter.
-    used = any(scale.spread or scale.flags_gaps for scale in each.scales)
-    if not (used or (each.scales and column.guess_kind()[0] == each.kind)):
-        return
-    for numbers, scale in zip(each.numbers(column), each.scales, strict=True):
-        scaled = scale.scaled(numbers)
-        if scale.spread:
-            next(copies)[:] = scale.softened(scaled)
-        if scale.flags_gaps:
-            next(copies)[:] = np.isnan(numbers)
-        if len(scale.fills):
-            next(ramps)[:] = scaled
-        if len(scale.specials):
-            next(codes)[:] = scale.special_codes(scaled)
+    """Give the commonest levels an input each, and mark the others that recur for scoring."""
+    common = [
+        sorted((level for level in each if each[level] >= least), key=lambda v: (-each[v], v))
+        for each in counts
+    ]
+    excess, crowded = sum(map(len, common)) - _MOST_LEVELS, set()
+    for number in sorted(range(len(common)), key=lambda n: -len(common[n])):
+        if excess <= 0:
+            break
+        kept = sum(counts[number][level] >= _CROWDED_SHARE * rows for level in common[number])
+        excess -= len(common[number]) - kept
+        common[number] = common[number][:kept]
+        crowded.add(number)
+    for number, (each, found) in enumerate(zip(encodings, counts, strict=True)):
+        each.levels, taken = common[number], set(common[number])
+        rest = sorted(level for level, count in found.items() if count > 1 and level not in taken)
+        if number in crowded or sum(found[level] for level in rest) >= _SCORED_SHARE * rows:
+            each.rare_levels = rest

@@ -2,7 +2,7 @@
 
 import datetime
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -10,9 +10,11 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from bpfast import rules
 from bpfast.data.arrays import Array, is_sparse
 from bpfast.data.tables.cells import EXACT_LIMIT, FEW_ROWS, Column
 
+NAME = rules.Rule("a column's name", lambda value: isinstance(value, Hashable))
 _PLAIN_NUMBERS = frozenset({float, int, bool, type(None)})
 
 
@@ -44,9 +46,10 @@ class Frame:
         self._frame: Any = None
         self._array: Any = None
         self._is_pandas = isinstance(X, getattr(sys.modules.get("pandas"), "DataFrame", ()))
+        self.is_dicts = isinstance(X, list | tuple) and bool(X) and isinstance(X[0], Mapping)
         if self._is_pandas:
             self._frame, self.names = X, X.columns.tolist()
-        elif isinstance(X, list | tuple) and X and isinstance(X[0], Mapping):
+        elif self.is_dicts:
             self.names, self._array = _from_dicts(X)
         elif isinstance(frame := nw.from_native(X, pass_through=True), nw.DataFrame):
             self._frame, self.names = frame, frame.columns
@@ -58,7 +61,7 @@ class Frame:
             self._array = np.asarray(X, dtype=None if hasattr(X, "__array__") else object)
         self.shape: tuple[int, int] = (self._array if self._frame is None else self._frame).shape
         self._check_shape()
-        if self.names is not None and set(map(type, self.names)) != {str}:
+        if self.names is not None and not self.has_text_names:
             self.names = list(map(plain_name, self.names))
         if quick and self._frame is not None and self.shape[0] <= FEW_ROWS:
             self._array = X.to_numpy(object) if self._is_pandas else _objects(self._frame.rows())
@@ -74,6 +77,10 @@ class Frame:
             raise ValueError(
                 f"X has 0 {what} (shape={self.shape}) while a minimum of 1 is required."
             )
+
+    @property
+    def has_text_names(self) -> bool:
+        return self.names is not None and set(map(type, self.names)) == {str}
 
     @cached_property
     def _places(self) -> dict[Any, int]:
@@ -93,6 +100,28 @@ class Frame:
                 raise ValueError(f"X has several columns with each of the names {repeated}.")
         return [self._places[name] for name in names]
 
+    def marked(self, categorical_features: Any) -> set[int]:
+        """The places of columns that are given by a mask, by name or by place.
+
+        Integers are places only if no column has one of them as its name.
+        """
+        marks, width = (
+            list(() if categorical_features is None else categorical_features),
+            self.shape[1],
+        )
+        if marks and all(map(rules.BOOLEAN.accepts, marks)):
+            if len(marks) != width:
+                raise ValueError(
+                    f"categorical_features has {len(marks)} flags, but X has {width} columns."
+                )
+            return set(np.flatnonzero(marks).tolist())
+        marks, places = list(map(plain_name, marks)), {} if self.names is None else self._places
+        if not any(isinstance(mark, int) and mark in places for mark in marks):
+            places = places | {place: place for place in range(width)}
+        if unknown := [mark for mark in marks if mark not in places]:
+            raise ValueError(f"categorical_features names {unknown}, which X does not have.")
+        return {places[mark] for mark in marks}
+
     def plain_numbers(self, places: Array) -> Array | None:
         """These columns as one array of floats, if they need no reading and come cheaply."""
         if self._array is None or self._array.dtype.kind not in "biufO":
@@ -106,10 +135,13 @@ class Frame:
             return None
         return None if np.isinf(numbers).any() else numbers
 
-    def column(self, place: int, typed: bool = False) -> Column:
-        """`typed` keeps a frame's own dtype, even if the frame is `quick`."""
+    def column(self, place: int, exact: bool = False) -> Column:
+        """`exact` converts a frame's column as format 1 did, whose levels depend on that."""
         name = place if self.names is None else self.names[place]
-        if self._frame is None or (self._array is not None and not typed):
+        if exact and self._frame is not None:
+            series = self._frame.iloc[:, place] if self._is_pandas else self._frame[name]
+            return Column(name, nw.from_native(series, series_only=True).to_numpy())
+        if self._array is not None:
             return Column(name, self._array[:, place])
         if self._is_pandas:
             return _from_pandas(name, self._frame.iloc[:, place])
@@ -138,7 +170,7 @@ def _from_pandas(name: Any, series: Any) -> Column:
         if getattr(dtype.categories.dtype, "kind", "O") in "Mm":
             column = _from_pandas(name, series.astype(dtype.categories.dtype))
             return Column(name, column.values, column.zone, categorical=True)
-        cells = np.append(dtype.categories.to_numpy(object), None)  # a gap's code is -1
+        cells = np.append(dtype.categories.to_numpy(object), np.array(None))  # a gap's code is -1
         return Column(name, cells[series.cat.codes.to_numpy()], categorical=True)
     if dtype.name.startswith("period"):
         return Column(name, series.dt.start_time.to_numpy())

@@ -61,7 +61,7 @@ class _Cells:
 
     def mostly(self, read: Sequence[Any]) -> bool:
         """Whether these cells are too many, in too many rows, to be left as levels."""
-        return len(read) > _FEW_LEVELS and 2 * sum(map(self.rows.get, read)) >= self.rows.total()
+        return len(read) > _FEW_LEVELS and 2 * sum(self.rows[c] for c in read) >= self.rows.total()
 
 
 def infer(column: Column, signals: Array, declared: bool = False) -> Reading:

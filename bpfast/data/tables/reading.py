@@ -1,13 +1,13 @@
 """How one column is read: a stored decision, and its use on cells. `inference` makes it."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from bpfast import rules
+from bpfast.codec import records
 from bpfast.data.arrays import Array
 from bpfast.data.tables import amounts, times
 from bpfast.data.tables.cells import FLAGS, Column, as_float, exact_level, level
@@ -47,12 +47,22 @@ class Values(NamedTuple):
 
 
 @dataclass
-class Reading:
+class Reading(records.Record, kind="Reading"):
     """How one column is read. Nothing here looks at more than one cell at a time.
 
     A category with a `spelling` also gives those of its cells that are numbers, as numbers.
     """
 
+    _stored = records.required(
+        {
+            "kind": rules.one_of(*KINDS),
+            "spelling": rules.one_of(*SPELLINGS),
+            "matching": rules.one_of(*MATCHINGS),
+            **dict.fromkeys(("units", "padded", "words"), records.list_of(records.TEXT)),
+            "zone": records.TEXT,
+            "last_year": rules.integer(1900),
+        }
+    )
     kind: str
     spelling: str = ""
     units: list[str] = field(default_factory=list)
@@ -63,6 +73,12 @@ class Reading:
     words: list[str] = field(default_factory=list)
     zone: str = NAIVE
     last_year: int = LAST_YEAR
+
+    def _check_whole(self) -> None:
+        if self.kind != "category" and bool(self.spelling) != (self.kind in ("number", "time")):
+            raise ValueError(f"A {self.kind} column has the spelling {self.spelling!r}.")
+        if self.zone not in (NAIVE, ANY_ZONE, "UTC") and not times.is_zone(self.zone):
+            raise ValueError(f"The time zone {self.zone!r} is not known here. Install tzdata.")
 
     @property
     def number_count(self) -> int:
@@ -110,10 +126,8 @@ class Reading:
         if self.kind != "time" and self.number_count == 1 and holder in "biufm":
             numbers = values / np.timedelta64(1, "s") if holder == "m" else values
             return [refuse_infinity(column, numbers)], None
-        read: Callable[[Any], tuple[float, int]]
-        read, words = partial(self._time if self.kind == "time" else self._number, column), {None}
-        words |= set(self.words)  # type: ignore[arg-type]
-        found = [(math.nan, 0) if cell in words else read(cell) for cell in column.cells]
+        read, words = self._time if self.kind == "time" else self._number, {None, *self.words}
+        found = [(math.nan, 0) if cell in words else read(column, cell) for cell in column.cells]
         numbers, units = np.array(found).T
         each = [np.where(units == unit, numbers, math.nan) for unit in range(self.number_count)]
         return [refuse_infinity(column, part[column.places]) for part in each], np.isnan(numbers)

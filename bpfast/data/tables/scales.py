@@ -53,23 +53,27 @@ class Scale(records.Record, kind="Scale"):
     specials: Array = field(default_factory=_nothing)
 
     @classmethod
-    def fit(cls, numbers: Array, signals: Array, bins: int) -> "Scale":
-        """`signals` are the rows' targets, as columns of unit variance."""
-        present = ~np.isnan(numbers)
-        if not present.any():
+    def fit(cls, numbers: Array, signals: Array, bins: int, sample: Array | slice) -> "Scale":
+        """`signals` are the rows' targets. Quantiles are those of the rows in `sample`."""
+        numbers = numbers.astype(np.float64, copy=False)
+        gaps = np.isnan(numbers)
+        if gaps.all():
             return cls(0.0, 0.0, False)
-        least, low, middle, high, most = np.quantile(numbers[present] / 2, np.linspace(0, 1, 5))
-        scale = cls(middle, high - low or most / 2 - least / 2, not present.all())
-        scaled = scale.scaled(numbers[present])
-        values, places, counts = np.unique(scaled, return_inverse=True, return_counts=True)
+        reach = np.nanmax(numbers) / 4 - np.nanmin(numbers) / 4
+        sample = slice(None) if gaps[sample].all() else sample
+        present, numbers, signals = ~gaps[sample], numbers[sample], signals[sample]
+        low, middle, high = np.quantile(numbers[present] / 2, (0.25, 0.5, 0.75))
+        scale = cls(float(middle), float(high - low or reach), bool(gaps.any()))
+        z = scaled(numbers[present], scale.middle, scale.spread)
+        values, places, counts = np.unique(z, return_inverse=True, return_counts=True)
         if len(values) <= 2 or bins < _LEAST_BINS:
             return scale
         # A cap on each value's count keeps one common value from taking all the bins.
-        capped = np.cumsum(np.minimum(counts, len(scaled) / bins))
+        capped = np.cumsum(np.minimum(counts, len(z) / bins))
         cuts = np.searchsorted(capped, np.linspace(0, 1, bins + 1) * capped[-1])
         edges = scale.edges = np.unique(values[np.minimum(cuts, len(values) - 1)]).astype(float)
-        sample = np.repeat(values, counts)[:: 1 + len(scaled) // _SAMPLE, None]
-        scale.fills = np.clip((sample - edges[:-1]) / np.diff(edges), 0, 1).mean(axis=0)
+        some = np.repeat(values, counts)[:: 1 + len(z) // _SAMPLE, None]
+        scale.fills = np.clip((some - edges[:-1]) / np.diff(edges), 0, 1).mean(axis=0)
         if len(values) > bins:
             sums = np.array([np.bincount(places, signal) for signal in signals[present].T])
             scale.specials = values[_special(sums, counts, 2 * bins)].astype(float)
@@ -80,25 +84,28 @@ class Scale(records.Record, kind="Scale"):
         if not rising or len(self.fills) != len(self.edges[1:]):
             raise ValueError("A column's bins are not valid.")
 
-    def scaled(self, numbers: Array) -> Array:
-        """In float32, with a gap at the median."""
-        with np.errstate(over="ignore"):
-            z = (numbers / 2 - self.middle) / (self.spread or 1)
-        return np.nan_to_num(np.clip(z, -_FARTHEST, _FARTHEST).astype(np.float32), copy=False)
-
-    @staticmethod
-    def softened(scaled: Array) -> Array:
-        return scaled / np.sqrt(1 + (scaled / _SOFT_LIMIT) ** 2)
-
-    def special_codes(self, scaled: Array) -> Array:
-        places = np.searchsorted(self.specials, scaled)
-        return np.where(self.specials.take(places, mode="clip") == scaled, places, -1)
+    def special_codes(self, z: Array) -> Array:
+        places = self.specials.searchsorted(z)
+        return np.where(self.specials.take(places, mode="clip") == z, places, -1)
 
     @property
     def knots(self) -> Array:
         """The ramps, as `engine.source.expanded` takes them."""
         slopes = np.minimum(RAMP_HEIGHT / np.diff(self.edges), _FARTHEST)
         return np.array([self.edges[:-1], slopes, -RAMP_HEIGHT * self.fills])
+
+
+def scaled(numbers: Array, middle: Array | float, spread: Array | float) -> Array:
+    """In float32, with a gap at the median."""
+    with np.errstate(over="ignore"):
+        z = (numbers / 2 - middle) / np.where(spread, spread, 1)
+    z = z.clip(-_FARTHEST, _FARTHEST).astype(np.float32)
+    z[np.isnan(z)] = 0
+    return z
+
+
+def softened(z: Array) -> Array:
+    return z / np.sqrt(1 + (z / _SOFT_LIMIT) ** 2)
 
 
 def _special(sums: Array, counts: Array, most: int) -> Array:

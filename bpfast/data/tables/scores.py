@@ -12,6 +12,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.linalg import lsqr
 
+from bpfast.codec import records
 from bpfast.data.arrays import Array
 
 _LEVEL_FOLDS, _WORD_FOLDS = 10, 5
@@ -64,12 +65,16 @@ def level_means(codes: Array, count: int, targets: Targets) -> tuple[Array, Arra
 
 
 @dataclass
-class Vocabulary:
+class Vocabulary(records.Record, kind="Vocabulary"):
     """The hashed words that recur, in rising order, and each one's row of `weights`.
 
     `flagged` are the places of those that have an input of their own.
     """
 
+    _stored = records.required(
+        dict.fromkeys(("hashes", "flagged"), records.array("i"))
+        | {"weights": records.array("f", (2,))}
+    )
     hashes: Array
     weights: Array
     flagged: Array
@@ -92,6 +97,12 @@ class Vocabulary:
             scores[chosen], total = known[chosen] @ weights, total + weights
         vocabulary.weights = (total / _WORD_FOLDS).astype(np.float32)
         return vocabulary, np.hstack([scores, vocabulary._flags(known)])
+
+    def _check_whole(self) -> None:
+        count = len(self.hashes)
+        within = ((self.flagged >= 0) & (self.flagged < count)).all()
+        if not (0 < count == len(self.weights) and within and np.isfinite(self.weights).all()):
+            raise ValueError("A column's words do not fit their weights.")
 
     @property
     def width(self) -> int:

@@ -234,7 +234,7 @@ def parse_seconds(text: str, minutes: bool = False) -> float | None:
         text = text[1:].replace("t", "")
     # In "-1 days +23:00:00", as pandas and Python write it, only the days are negative.
     pieces = re.split(r"(?<=[sy])(?: \+|, )", text) if text.startswith("-") else [text]
-    parts = list(map(pytimeparse.parse, pieces))
+    parts: list[Any] = list(map(pytimeparse.parse, pieces))
     if None not in parts:
         return sum(parts)
     clock = _clock(text.upper()) if _CLOCK.match(text) else None

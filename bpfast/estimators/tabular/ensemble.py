@@ -1,10 +1,9 @@
 """What TabularClassifier and TabularRegressor share."""
 
 import math
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Mapping, Sequence
 from time import perf_counter
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.random import RandomState
@@ -14,34 +13,36 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bpfast import rules
 from bpfast.codec import records
+from bpfast.codec.migrations import Fields
 from bpfast.codec.records import Field
 from bpfast.data.arrays import DTYPES, FLOAT32, Array, as_sample_weight, mean_weight
-from bpfast.data.tables.columns import Column, Table
-from bpfast.data.tables.encoding import Encoding
+from bpfast.data.tables.encoding import Encoding, signals_of
+from bpfast.data.tables.frames import NAME, Frame, plain_name
+from bpfast.data.tables.inference import infer
+from bpfast.data.tables.scores import Targets
 from bpfast.engine import Objective
 from bpfast.engine.rows.source import Source
 from bpfast.estimators.base import Estimator, check_lengths, check_validation_arguments, fitted
 from bpfast.estimators.observers import observing
-from bpfast.estimators.tabular.members import ROUNDS, START, Member, job_for
+from bpfast.estimators.tabular.budget import Budget
+from bpfast.estimators.tabular.members import (
+    ROUNDS,
+    START,
+    Member,
+    Schedule,
+    job_for,
+    usual_schedule,
+)
+from bpfast.estimators.tabular.parts import FEW_ROWS, FOLDS, Part, Validation, merged_if_few
 from bpfast.model.initialization import drawn
 from bpfast.network import Network
 from bpfast.training.examples import Examples
 from bpfast.training.loop import Fit
 from bpfast.training.transaction import Transaction
 
-# Each member is validated on one of this many folds, of at most so many rows.
-FOLDS, _MOST_VALIDATION = 10, 20_000
-# With fewer different rows than this, none can be spared for validation.
-_FEW_ROWS = 50
-
-
-class Part(NamedTuple):
-    """Some rows of an encoded table. `truth` and `weights` are those of all its rows."""
-
-    inputs: Source
-    truth: Array
-    weights: Array
-    rows: Array
+# Under a time limit, scales are fitted to this many cells for each second, which takes about a
+# tenth of it, but to at least so many rows.
+_CELLS_A_SECOND, _LEAST_SAMPLE = 1e6, 2000
 
 
 class Ensemble(Estimator):
@@ -52,10 +53,7 @@ class Ensemble(Estimator):
         "hidden_layer_sizes": rules.COUNT | rules.sequence_of(rules.COUNT),
         "effort": rules.number(0, 1e4, "(]"),
         "max_time": rules.NONE | rules.POSITIVE,
-        "categorical_features": rules.NONE
-        | rules.sequence_of(
-            rules.integer(0) | rules.BOOLEAN | rules.Rule("a name", lambda v: isinstance(v, str))
-        ),
+        "categorical_features": rules.NONE | rules.sequence_of(NAME),
         "verbose": rules.VERBOSE,
     }
     _fitted: ClassVar[Mapping[str, Field]] = {
@@ -64,6 +62,7 @@ class Ensemble(Estimator):
     }
     _essential: ClassVar[tuple[str, ...]] = (*_fitted, "n_features_in_")
     _output: ClassVar[tuple[str, str]]  # the activation and the loss
+    _smoothing: ClassVar[float] = 0.0
     n_members: int
     hidden_layer_sizes: Any
     effort: float
@@ -72,6 +71,7 @@ class Ensemble(Estimator):
     verbose: bool
     n_threads: int | None
     random_state: Any
+    n_features_in_: int
     networks_: list[Network]
     encoding_: Encoding
 
@@ -83,6 +83,26 @@ class Ensemble(Estimator):
     @property
     def loss_curve_(self) -> list[float]:
         return [loss for network in self.networks_ for loss in network.loss_curve]
+
+    @property
+    def column_kinds_(self) -> dict[Any, str]:
+        return self.encoding_.kinds
+
+    def _to_fields(self) -> Fields:
+        fields = super()._to_fields()
+        marks = fields["categorical_features"]
+        # A name that no file can hold, such as a pandas Period, is found by its text too.
+        if rules.sequence_of(NAME).accepts(marks) and any(plain_name(m) != m for m in marks):
+            fields["categorical_features"] = list(map(plain_name, marks))
+        return fields
+
+    def _check_whole(self) -> None:
+        super()._check_whole()
+        if self.__sklearn_is_fitted__() and (
+            len(self.encoding_.columns) != self.n_features_in_
+            or any(network.layer_sizes[0] != self.encoding_.width for network in self.networks_)
+        ):
+            raise ValueError("The encoding of the columns does not fit the networks.")
 
     # What a subclass provides.
 
@@ -96,19 +116,25 @@ class Ensemble(Estimator):
     def _targets(self, training: Part) -> Source:
         raise NotImplementedError
 
-    def _smoothing(self, training: Part, validated: bool) -> float:
-        return 0.0
-
-    def _score(self, outputs: Array, truth: Array, weights: Array) -> float:
-        """Of a member's outputs before their activation. Higher is better."""
+    def _gains(self, outputs: Array, truth: Array) -> Array:
+        """Each row's score, from a member's outputs before their activation. Higher is better."""
         raise NotImplementedError
 
     def _folds(self, training: Part, random: RandomState) -> Array:
         """Each training row's fold, or -1 for a row that every member needs."""
         return random.permutation(len(training.rows)) % FOLDS
 
-    def _calibrate(self, outputs: Array, truth: Array, weights: Array) -> None:
-        """Replace the members by adjusted ones, given their outputs for their validation rows."""
+    def _spare_folds(self, training: Part) -> list[tuple[Part, Part]]:
+        """Where members are not validated: the rows of more networks, to calibrate by."""
+        return []
+
+    def _calibrate(
+        self, training: Part, held_out: Sequence[tuple[Part, Array]], counted: bool
+    ) -> None:
+        """Learn from rows that networks were trained without, and their outputs for those.
+
+        `counted` says that a weight is a number of copies of its row.
+        """
 
     def fit(
         self,
@@ -124,7 +150,7 @@ class Ensemble(Estimator):
 
         Parameters
         ----------
-        X : pandas or polars data frame, or array-like of shape (n_samples, n_features)
+        X : data frame, list of dicts, or array-like of shape (n_samples, n_features)
             Numbers, text, categories, booleans and times, with any gaps.
         y : array-like of shape (n_samples,), or (n_samples, n_targets) for the regressor
         sample_weight : array-like of shape (n_samples,), optional
@@ -144,160 +170,135 @@ class Ensemble(Estimator):
         self, transaction: Transaction, data: tuple[Any, Any, Any], validation: tuple[Any, Any, Any]
     ) -> None:
         self._check_parameters()
-        end = perf_counter() + (self.max_time or math.inf)
-        training, own = self._standardized(self._part(*data, "y"), learn=True), None
+        budget = Budget(perf_counter() + (self.max_time or math.inf))
+        training, own = self._standardized(self._training_part(*data), learn=True), None
         if validation[0] is not None:
-            own = self._standardized(self._part(*validation, "y_val"), learn=False)
+            own = self._standardized(self._validation_part(*validation), learn=False)
+        if self.verbose:
+            print(self.encoding_.describe())
         random = check_random_state(self.random_state)
         transaction.protect_stream(random)
         folds = None
-        if own is None and len(training.rows) >= _FEW_ROWS:
+        if own is None and len(training.rows) >= FEW_ROWS:
             folds = self._folds(training, random)
             folds = folds if np.isin(range(FOLDS), folds).all() else None
-        targets = self._targets(training)
-        smoothing = self._smoothing(training, own is not None or folds is not None)
-        sizes = (
-            training.inputs.shape[1],
-            *rules.as_sizes(self.hidden_layer_sizes),
-            targets.shape[1],
-        )
+        spares = self._spare_folds(training) if own is None and folds is None else []
         self.networks_ = []
-        held_out: list[tuple[Array, Array, Array]] = []
+        held_out: list[tuple[Part, Array]] = []
         iterations = self.n_members * ROUNDS
         with observing(transaction.visible, iterations, data, self.verbose) as observers:
             for number in range(self.n_members):
-                if number and (observers.stopped or perf_counter() > end):
-                    break
-                rows, held = training.rows, own
+                kept, held = training, own
                 if folds is not None:
-                    chosen = np.flatnonzero(folds == number % FOLDS)
-                    chosen = random.permutation(chosen)[:_MOST_VALIDATION]
-                    rows, held = (
-                        np.delete(rows, chosen),
-                        training._replace(rows=rows[np.sort(chosen)]),
-                    )
-                network = self._new_member(sizes, random)
-                examples = Examples(training.inputs, targets, training.weights, rows)
-                objective = Objective(
-                    self._output[1],
-                    mean_weight=training.weights[rows].mean(),
-                    label_smoothing=smoothing,
-                )
-                score = None if held is None else partial(self._score_on, held)
-                deadline = perf_counter() + (end - perf_counter()) / (self.n_members - number)
-                job, watcher = job_for(
-                    Member(network, examples, objective, score, self.effort, deadline)
-                )
+                    kept, held = training.without_fold(folds, number, random)
+                if budget.needs_trial:
+                    budget.try_out(self._member(kept, held, 0))
+                usual = usual_schedule(len(kept.rows), self.effort)
+                planned = budget.plan(usual, self.n_members - number + len(spares), not number)
+                if planned is None or observers.stopped:
+                    break
+                schedule, start = planned, perf_counter()
+                member = self._member(kept, held, random.randint(2**31))
+                job, watcher = job_for(member, schedule)
                 # A new list, since other threads may be predicting with the last one.
-                self.networks_ = [*self.networks_, network]
-                Fit(job, transaction, [watcher, *observers.watchers]).run()
-                if held is not None:
-                    held_out.append(_outcome(network, held))
-            if held_out:
-                self._calibrate(*map(np.concatenate, zip(*held_out, strict=True)))
+                self.networks_ = [*self.networks_, member.network]
+                history = Fit(job, transaction, [watcher, *observers.watchers]).run()
+                budget.record(history.epochs, schedule, perf_counter() - start)
+                if isinstance(member.score, Validation):
+                    held_out.append((member.score.part, member.score.fair_outputs(member.network)))
+            # These end on their last weights, as the members that they stand for do.
+            at_once = Schedule(1, schedule.rounds * schedule.steps)
+            for kept, held in [] if observers.stopped else spares:
+                spare = self._member(kept, None, random.randint(2**31))
+                Fit(job_for(spare, at_once)[0], Transaction()).run()
+                held_out.append((held, held.outputs(spare.network)))
+            self._calibrate(training, held_out, counted=bool(spares))
             transaction.commit([])
 
-    def _score_on(self, part: Part, network: Network) -> float:
-        return self._score(*_outcome(network, part))
-
-    def _new_member(self, sizes: tuple[int, ...], random: RandomState) -> Network:
-        return Network(
-            sizes,
+    def _member(self, kept: Part, held: Part | None, seed: int) -> Member:
+        targets = self._targets(kept)
+        network = Network(
+            (kept.inputs.shape[1], *rules.as_sizes(self.hidden_layer_sizes), targets.shape[1]),
             activation="relu",
             output_activation=self._output[0],
             loss=self._output[1],
             init=drawn(START, self._training_dtype()),
             precision=self.precision,
             n_threads=self.n_threads,
-            random_state=random.randint(2**31),
+            random_state=seed,
         )
+        objective = Objective(
+            self._output[1],
+            mean_weight=kept.weights[kept.rows].mean(),
+            label_smoothing=self._smoothing,
+        )
+        examples = Examples(kept.inputs, targets, kept.weights, kept.rows)
+        score = None if held is None else Validation(held, self._gains)
+        return Member(network, examples, objective, score)
 
-    def _part(self, X: Any, y: Any, sample_weight: Any, name: str) -> Part:
-        table = Table(X)
-        weights = as_sample_weight(1 if sample_weight is None else sample_weight, table.shape[0])
+    def _labelled(self, frame: Frame, y: Any, sample_weight: Any, name: str) -> tuple[Array, Array]:
+        weights = as_sample_weight(1 if sample_weight is None else sample_weight, frame.shape[0])
         assert weights is not None
         truth, weights = self._truth(y, weights, name)
-        check_lengths(table, truth, name)
+        check_lengths(frame, truth, name)
         mean_weight(weights.sum(), len(weights))
-        rows = np.flatnonzero(weights)
-        if name != "y":
-            return Part(self._encode(X, table, self._training_dtype()), truth, weights, rows)
-        self._check_names(X, table, reset=True)
-        columns = list(table.columns())
-        for number in self._declared(table):
-            columns[number].declared = True
-        rows, weights = _merge_if_few(columns, truth, weights, rows)
-        self.encoding_ = Encoding.fit(columns, truth, rows)
-        return Part(
-            self.encoding_.apply(columns, table.shape[0], self._training_dtype()),
-            truth,
-            weights,
-            rows,
-        )
+        return truth, weights
 
-    def _check_names(self, X: Any, table: Table, reset: bool) -> None:
-        like = np.empty((0, table.shape[1])) if table.names is None else X
-        validate_data(self, like, reset=reset, skip_check_array=True)
+    def _training_part(self, X: Any, y: Any, sample_weight: Any) -> Part:
+        """Decide how the columns are read and encoded. Rows of weight zero have no say."""
+        frame = Frame(X)
+        truth, weights = self._labelled(frame, y, sample_weight, "y")
+        self._record_names(frame)
+        columns = [frame.column(place) for place in range(frame.shape[1])]
+        if not weights.all():
+            rows = np.flatnonzero(weights)
+            columns, truth, weights = [c.take(rows) for c in columns], truth[rows], weights[rows]
+        signals, declared = signals_of(truth), frame.marked(self.categorical_features)
+        readings = [infer(column, signals, n in declared) for n, column in enumerate(columns)]
+        if (merged := merged_if_few(columns, readings, truth, weights)) is not None:
+            rows, weights = merged
+            columns, truth = [column.take(rows) for column in columns], truth[rows]
+            signals = signals_of(truth)
+        targets = Targets(signals, weights / weights.mean(), RandomState(0).permutation(len(truth)))
+        sample = max(_LEAST_SAMPLE, (self.max_time or math.inf) * _CELLS_A_SECOND / len(columns))
+        self.encoding_, inputs = Encoding.fit(
+            frame.names, readings, columns, targets, self._training_dtype(), sample
+        )
+        return Part(inputs, truth, weights, np.arange(len(truth)))
+
+    def _validation_part(self, X: Any, y: Any, sample_weight: Any) -> Part:
+        frame = Frame(X)
+        truth, weights = self._labelled(frame, y, sample_weight, "y_val")
+        inputs = self._encode(X, frame, self._training_dtype())
+        return Part(inputs, truth, weights, np.flatnonzero(weights))
+
+    def _record_names(self, frame: Frame) -> None:
+        self.n_features_in_ = frame.shape[1]
+        self.__dict__.pop("feature_names_in_", None)
+        if frame.names is not None:
+            frame.find(frame.names)
+            if frame.has_text_names:
+                self.feature_names_in_ = np.array(frame.names, object)
 
     def _training_dtype(self) -> np.dtype:
         return DTYPES.get(self.precision, FLOAT32)
 
-    def _declared(self, table: Table) -> list[int]:
-        """The places of `categorical_features`."""
-        marks, width = (
-            list(() if self.categorical_features is None else self.categorical_features),
-            table.shape[1],
-        )
-        if marks and all(map(rules.BOOLEAN.accepts, marks)):
-            if len(marks) != width:
-                raise ValueError(
-                    f"categorical_features has {len(marks)} flags, but X has {width} columns."
-                )
-            return np.flatnonzero(marks).tolist()
-        places = {name: number for number, name in enumerate(table.names or ())}
-        places |= {number: number for number in range(width)}
-        unknown = [mark for mark in marks if mark not in places]
-        if unknown:
-            raise ValueError(f"categorical_features names {unknown}, which X does not have.")
-        return [places[mark] for mark in marks]
-
-    def _encode(self, X: Any, table: Table, dtype: np.dtype) -> Source:
-        names = getattr(self, "feature_names_in_", None)
-        if names is not None and table.names is not None:
-            return self.encoding_.apply(table.columns(list(names)), table.shape[0], dtype)
-        self._check_names(X, table, reset=False)
-        return self.encoding_.apply(table.columns(), table.shape[0], dtype)
+    def _encode(self, X: Any, frame: Frame, dtype: np.dtype) -> Source:
+        names, places = self.encoding_.names, range(self.n_features_in_)
+        if frame.is_dicts or (names is not None and frame.names is not None):
+            return self.encoding_.apply(frame, frame.find(names or places), dtype)
+        like = X if frame.has_text_names else np.empty((0, frame.shape[1]))
+        validate_data(self, like, reset=False, skip_check_array=True)
+        return self.encoding_.apply(frame, places, dtype)
 
     def _mean_outputs(self, X: Any) -> Array:
         check_is_fitted(self, "networks_")
-        inputs = self._encode(X, Table(X), self.networks_[0].weights[0].dtype)
+        inputs = self._encode(X, Frame(X, quick=True), self.networks_[0].weights[0].dtype)
         total: Any = np.float64(0)
         for network in self.networks_:
             network.n_threads = self.n_threads
-            total = total + network.propagate(inputs)
+            total = total + self._calibrated(network.propagate(inputs))
         return np.asarray(total / len(self.networks_))
 
-
-def _outcome(network: Network, part: Part) -> tuple[Array, Array, Array]:
-    outputs = network.propagate(part.inputs, part.rows, raw=True)
-    return outputs, part.truth[part.rows], part.weights[part.rows]
-
-
-def _merge_if_few(
-    columns: list[Column], truth: Array, weights: Array, rows: Array
-) -> tuple[Array, Array]:
-    """Where few rows differ, one of each in a fixed order, with the weight of all its copies.
-
-    Holding out a copy would validate on a training row, and holding out all would lose the row.
-    """
-    for some in (rows[: 20 * _FEW_ROWS], rows):  # the first look settles it for most tables
-        groups = np.unique(truth[some], axis=0, return_inverse=True)[1].ravel()
-        for column in columns:
-            levels, places = column.take(some).levels()
-            ranks = np.unique(levels, return_inverse=True)[1][places]
-            groups = np.unique(groups * len(levels) + ranks, return_inverse=True)[1]
-            if groups.max() + 1 >= _FEW_ROWS:
-                return rows, weights
-    kept, merged = rows[np.unique(groups, return_index=True)[1]], np.zeros_like(weights)
-    merged[kept] = np.bincount(groups, weights[rows])
-    return kept, merged
+    def _calibrated(self, outputs: Array) -> Array:
+        return outputs

@@ -1,14 +1,11 @@
 """TabularClassifier and TabularRegressor."""
 
-import copy
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.random import RandomState
-from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax
+from scipy.special import log_softmax, softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, check_consistent_length
 
@@ -20,11 +17,9 @@ from bpfast.data.labels import CLASS_WEIGHT, Labels, as_y, single_labels
 from bpfast.engine.rows import source as sources
 from bpfast.estimators import docstrings
 from bpfast.estimators.base import fitted
-from bpfast.estimators.tabular.ensemble import FOLDS, Ensemble, Part
-
-_SMOOTHING = 0.2
-# The range of the factor on the logits.
-_SHARPNESS = (0.2, 5.0)
+from bpfast.estimators.tabular.calibration import SMOOTHING, Calibration
+from bpfast.estimators.tabular.ensemble import Ensemble
+from bpfast.estimators.tabular.parts import FOLDS, Part
 
 
 @docstrings.fill
@@ -52,10 +47,14 @@ class TabularClassifier(ClassifierMixin, Ensemble, kind="TabularClassifier", pub
     _fitted: ClassVar[Mapping[str, Field]] = {
         **Ensemble._fitted,
         "classes_": fitted(records.LABELS),
+        "calibration": fitted(rules.NONE | records.instance(Calibration), "_calibration"),
     }
     _caches = ("_class_weights",)
     _essential = (*Ensemble._essential, "classes_")
     _output = ("softmax", "cross_entropy")
+    _smoothing = SMOOTHING
+    # None until the members are trained, and in models of format 1.
+    _calibration: Calibration | None = None
     class_weight: Any
 
     def __init__(
@@ -65,7 +64,7 @@ class TabularClassifier(ClassifierMixin, Ensemble, kind="TabularClassifier", pub
         hidden_layer_sizes: int | Sequence[int] = (128, 256),
         effort: float = 1.0,
         max_time: float | None = None,
-        categorical_features: Sequence[int | str | bool] | None = None,
+        categorical_features: Collection[Hashable] | None = None,
         class_weight: str | Mapping[Any, float] | None = None,
         verbose: bool = False,
         precision: str = "auto",
@@ -78,7 +77,7 @@ class TabularClassifier(ClassifierMixin, Ensemble, kind="TabularClassifier", pub
         """The probability of each of `classes_`, of shape (n_samples, n_classes)."""
         self = self._pinned()
         means = self._mean_outputs(X)
-        return means / means.sum(axis=1, keepdims=True)
+        return np.divide(means, means.sum(axis=1, keepdims=True), order="C")
 
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of `predict_proba`, finite even where a probability rounds to 0."""
@@ -93,6 +92,7 @@ class TabularClassifier(ClassifierMixin, Ensemble, kind="TabularClassifier", pub
     def _truth(self, y: Any, weights: Array, name: str) -> tuple[Array, Array]:
         if name == "y":
             self.classes_, codes = single_labels(y, self)
+            self._calibration = None
         else:
             codes = Labels.encode(as_y(y, self, name), self.classes_, False, name).values
         check_consistent_length(weights, codes)
@@ -106,13 +106,6 @@ class TabularClassifier(ClassifierMixin, Ensemble, kind="TabularClassifier", pub
     def _targets(self, training: Part) -> sources.Source:
         return sources.labels(training.truth, len(self.classes_))
 
-    def _smoothing(self, training: Part, validated: bool) -> float:
-        # With no rows to calibrate on, the smoothing stays in the probabilities. It then stands
-        # for a prior of one row in each class.
-        count = len(self.classes_)
-        prior = count / (count + training.weights.sum())
-        return _SMOOTHING if validated else min(_SMOOTHING, prior)
-
     def _folds(self, training: Part, random: RandomState) -> Array:
         # Stratified. A class too small to give each fold a row is never held out.
         codes = training.truth[training.rows]
@@ -122,29 +115,36 @@ class TabularClassifier(ClassifierMixin, Ensemble, kind="TabularClassifier", pub
         folds[order] = np.arange(len(codes)) % FOLDS
         return np.where(np.bincount(codes)[codes] < FOLDS // 2, -1, folds)
 
-    def _score(self, outputs: Array, truth: Array, weights: Array) -> float:
-        return _log_likelihood(outputs, truth, weights, _SMOOTHING)
+    def _gains(self, outputs: Array, truth: Array) -> Array:
+        # Classes come first in memory, where NumPy reduces over a few of them quickly.
+        logs = log_softmax(np.ascontiguousarray(outputs.T), axis=0)
+        return (1 - SMOOTHING) * logs[truth, np.arange(len(truth))] + SMOOTHING * logs.mean(axis=0)
 
-    def _calibrate(self, outputs: Array, truth: Array, weights: Array) -> None:
-        # One temperature for all members has more rows to go by than one each. The little
-        # smoothing keeps it finite when they are all right.
-        def surprise(log_sharpness: float) -> float:
-            return -_log_likelihood(
-                outputs * math.exp(log_sharpness), truth, weights, 1 / len(truth)
-            )
+    def _spare_folds(self, training: Part) -> list[tuple[Part, Part]]:
+        return list(training.weight_folds())
 
-        best = minimize_scalar(surprise, bounds=np.log(_SHARPNESS), options={"xatol": 0.01})
-        self.networks_ = copy.deepcopy(self.networks_)
-        for network in self.networks_:
-            network.weights[-1] *= math.exp(best.x)
-            network.biases[-1] *= math.exp(best.x)
+    def _calibrate(
+        self, training: Part, held_out: Sequence[tuple[Part, Array]], counted: bool
+    ) -> None:
+        # With one row in each class, only their number can temper the probabilities.
+        held_out = held_out or [(training, training.outputs(self.networks_[0]))]
+        parts = [part for part, _ in held_out]
+        codes = np.concatenate([part.truth[part.rows] for part in parts])
+        weights = np.concatenate([part.weights[part.rows] for part in parts])
+        if not counted:  # The weights have any scale, and members may share their rows.
+            weights *= len(np.unique(np.concatenate([p.rows for p in parts]))) / weights.sum()
+        chances = softmax(np.concatenate([outputs for _, outputs in held_out]), axis=1)
+        totals = np.bincount(training.truth, training.weights, len(self.classes_))
+        self._calibration = Calibration.fit(chances, codes, weights, totals)
 
+    def _calibrated(self, outputs: Array) -> Array:
+        return outputs if self._calibration is None else self._calibration.apply(outputs)
 
-def _log_likelihood(logits: Array, codes: Array, weights: Array, smoothing: float) -> float:
-    # Classes come first in memory, where NumPy reduces over a few of them quickly.
-    logs = log_softmax(np.ascontiguousarray(logits.T), axis=0)
-    each = (1 - smoothing) * logs[codes, np.arange(len(codes))] + smoothing * logs.mean(axis=0)
-    return float(np.average(each, weights=weights))
+    def _check_whole(self) -> None:
+        super()._check_whole()
+        biases = None if self._calibration is None else len(self._calibration.biases)
+        if biases not in (None, len(getattr(self, "classes_", ()))):
+            raise ValueError("The calibration does not fit the classes.")
 
 
 @docstrings.fill
@@ -182,7 +182,7 @@ class TabularRegressor(RegressorMixin, Ensemble, kind="TabularRegressor", public
         hidden_layer_sizes: int | Sequence[int] = (128, 256),
         effort: float = 1.0,
         max_time: float | None = None,
-        categorical_features: Sequence[int | str | bool] | None = None,
+        categorical_features: Collection[Hashable] | None = None,
         verbose: bool = False,
         precision: str = "auto",
         n_threads: int | None = None,
@@ -229,5 +229,5 @@ class TabularRegressor(RegressorMixin, Ensemble, kind="TabularRegressor", public
     def _targets(self, training: Part) -> sources.Source:
         return sources.dense(training.truth)
 
-    def _score(self, outputs: Array, truth: Array, weights: Array) -> float:
-        return -float(np.average(((outputs - truth) ** 2).sum(axis=1), weights=weights))
+    def _gains(self, outputs: Array, truth: Array) -> Array:
+        return -((outputs - truth) ** 2).sum(axis=1)

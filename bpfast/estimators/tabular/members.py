@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import RandomState
@@ -34,9 +34,21 @@ class Member(NamedTuple):
     network: Network
     examples: Examples  # with the training rows
     objective: Objective
-    score: Callable[[Network], float] | None  # on the validation rows
-    effort: float
-    deadline: float
+    score: Callable[[Any], float] | None  # on the validation rows
+
+
+class Schedule(NamedTuple):
+    """How long a member trains."""
+
+    rounds: int
+    steps: int  # in each round
+    deadline: float = math.inf
+
+
+def usual_schedule(rows: int, effort: float) -> Schedule:
+    epoch = rows / min(_BATCH, rows)
+    steps = effort * min(max(_STEPS, _LEAST_EPOCHS * epoch), _MOST_EPOCHS * epoch)
+    return Schedule(ROUNDS, math.ceil(steps / ROUNDS))
 
 
 def _rounds(rows: Array, size: int, random: RandomState) -> Iterator[Array]:
@@ -49,24 +61,22 @@ def _rounds(rows: Array, size: int, random: RandomState) -> Iterator[Array]:
         waiting = waiting[size:]
 
 
-def job_for(member: Member) -> tuple[FitJob, Watcher]:
+def job_for(member: Member, schedule: Schedule) -> tuple[FitJob, Watcher]:
     """A member's training, and the watcher that fits its schedule to the time."""
     network, rows = member.network, member.examples.rows
     assert rows is not None
     batch = min(_BATCH, len(rows))
-    epoch = len(rows) / batch
-    steps = member.effort * min(max(_STEPS, _LEAST_EPOCHS * epoch), _MOST_EPOCHS * epoch)
-    steps = math.ceil(steps / ROUNDS)
-    update = _ADAM._replace(warmup_steps=_WARM_UP * steps * ROUNDS, cosine_steps=steps * ROUNDS)
+    rounds, steps, deadline = schedule
+    update = _ADAM._replace(warmup_steps=_WARM_UP * steps * rounds, cosine_steps=steps * rounds)
     job = FitJob(
         network,
         network.weights[0].dtype,
         member.examples._replace(rows=np.resize(rows, steps * batch)),
         member.objective,
         Solver("adam", update, batch),
-        ROUNDS,
+        rounds,
         Trainer,
-        member.deadline,
+        deadline,
         member.score,
         orders=_rounds(rows, steps * batch, network.state.random),
         keeps="nothing",
@@ -75,8 +85,8 @@ def job_for(member: Member) -> tuple[FitJob, Watcher]:
 
     def follow_the_clock(fit: Fit) -> None:
         # Short of time, the rate skips ahead, so that it still ends near zero.
-        spent = (perf_counter() - start) / max(member.deadline - start, 1e-9)
-        ahead = max(0, spent * ROUNDS - fit.history.epochs) * steps
+        spent = (perf_counter() - start) / max(deadline - start, 1e-9)
+        ahead = max(0, spent * rounds - fit.history.epochs) * steps
         fit.trainer.set_update(update._replace(first_step=-ahead))
 
     return job, follow_the_clock

@@ -1,0 +1,109 @@
+"""Encoded rows with their targets, and how they are divided for validation."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import RandomState
+
+from bpfast.data.arrays import Array
+from bpfast.data.tables.cells import Column, level
+from bpfast.data.tables.reading import Reading
+from bpfast.engine.rows.source import Source
+from bpfast.network import Network
+
+# Each member is validated on one of this many folds, of at most so many rows.
+FOLDS, _MOST_VALIDATION = 10, 20_000
+# With fewer different rows than this, none can be spared for validation.
+FEW_ROWS = 50
+# Such a table is calibrated by this many more networks, each trained without a share of it.
+SPARE_NETWORKS = 5
+# On no more rows than this, the best of many checkpoints is flattered by having been chosen.
+_FLATTERED_ROWS = 500
+
+
+class Part(NamedTuple):
+    """Some rows of an encoded table. `truth` and `weights` are those of all its rows."""
+
+    inputs: Source
+    truth: Array
+    weights: Array
+    rows: Array
+
+    def outputs(self, network: Network) -> Array:
+        """Before the last activation."""
+        return network.propagate(self.inputs, self.rows, raw=True)
+
+    def without_fold(self, folds: Array, number: int, random: RandomState) -> tuple["Part", "Part"]:
+        """The rows to train on, and those held out."""
+        chosen = random.permutation(np.flatnonzero(folds == number % FOLDS))[:_MOST_VALIDATION]
+        kept, held = np.delete(self.rows, chosen), self.rows[np.sort(chosen)]
+        return self._replace(rows=kept), self._replace(rows=held)
+
+    def weight_folds(self) -> Iterator[tuple["Part", "Part"]]:
+        """For a table of few rows and classes: pairs to train on and to hold out.
+
+        A weight counts as so many copies of its row, which are dealt out to the folds class by
+        class. A class's only copy is never held out.
+        """
+        weights = self.weights / min(1, self.weights.mean())
+        copies = np.clip(weights.round(), 1, 1e9).astype(np.int64)
+        order = np.argsort(self.truth, kind="stable")
+        ends = np.empty_like(copies)
+        ends[order] = copies[order].cumsum()
+        spare = np.bincount(self.truth, copies)[self.truth] > 1
+        for fold in range(SPARE_NETWORKS):
+            dealt = (ends + fold) // SPARE_NETWORKS - (ends - copies + fold) // SPARE_NETWORKS
+            held = spare * dealt / copies
+            if held.any():
+                kept, out = (
+                    self._replace(weights=share * weights, rows=np.flatnonzero(share))
+                    for share in (1 - held, held)
+                )
+                yield kept, out
+
+
+class Validation:
+    """Scores a member's checkpoints by each held-out row's `gains`. Higher is better."""
+
+    def __init__(self, part: Part, gains: Callable[[Array, Array], Array]) -> None:
+        self.part, self._gains = part, gains
+        self._truth, self._weights = part.truth[part.rows], part.weights[part.rows]
+        self._seen: list[tuple[Array, Array]] = []
+
+    def __call__(self, network: Network) -> float:
+        outputs = self.part.outputs(network)
+        gains = self._gains(outputs, self._truth) * self._weights
+        if len(gains) <= _FLATTERED_ROWS and np.isfinite(gains).all():
+            self._seen.append((outputs, gains))
+        return float(gains.sum() / self._weights.sum())
+
+    def fair_outputs(self, network: Network) -> Array:
+        """Outputs as good as new rows would get from the trained member.
+
+        Of few rows, each has them from the checkpoint that the others would have chosen.
+        """
+        if not self._seen:
+            return self.part.outputs(network)
+        outputs, gains = map(np.array, zip(*self._seen, strict=True))
+        chosen = (gains.sum(axis=1, keepdims=True) - gains).argmax(axis=0)
+        return outputs[chosen, np.arange(len(chosen))]
+
+
+def merged_if_few(
+    columns: Sequence[Column], readings: Sequence[Reading], truth: Array, weights: Array
+) -> tuple[Array, Array] | None:
+    """Where few rows differ, one of each in a fixed order, and the weight of all its copies.
+
+    Holding out a copy would validate on a training row, and holding out all would lose the row.
+    """
+    for some in (slice(20 * FEW_ROWS), slice(None)):  # the first look settles it for most tables
+        groups = np.unique(truth[some], axis=0, return_inverse=True)[1].ravel()
+        for whole, reading in zip(columns, readings, strict=True):
+            column = whole.take(some)
+            levels = [level(cell, padded=reading.padded) for cell in column.cells]
+            ranks = np.unique(np.array(levels, object), return_inverse=True)[1][column.places]
+            groups = np.unique(groups * len(levels) + ranks, return_inverse=True)[1]
+            if groups.max() + 1 >= FEW_ROWS:
+                return None
+    return np.unique(groups, return_index=True)[1], np.bincount(groups, weights)
