@@ -25,7 +25,7 @@ _MOST_CELLS, _LEAST_ROWS = 400_000, 2000
 _WIDTH = 0.1
 # The precisions of the normal priors on the logarithm of the sharpness, on the floor as a share of
 # its expected value, on the logarithm of the width, and on each bias. They matter with few rows.
-_PRECISIONS, _BIAS_PRECISION = (0.5, 4.0, 1.0), 10.0
+_PRECISIONS, _BIAS_PRECISION = (0.1, 4.0, 1.0), 10.0
 # Keeps the exponentials finite during the search.
 _BOUNDS = [(-8.0, 4.0), (-20.0, 20.0), (-8.0, 8.0)]
 
