@@ -1,20 +1,25 @@
 import datetime
+import pickle
 import tracemalloc
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from samples import assert_same_model, make
+from scipy.special import softmax
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.metrics import log_loss
 
+import bpfast
 from bpfast import TabularClassifier, TabularRegressor
 from bpfast.engine.rows import source
-from bpfast.estimators.tabular import ensemble
+from bpfast.estimators.tabular import budget, ensemble, members
 from bpfast.model.layers import Layers
 
 QUICK = {"n_members": 2, "hidden_layer_sizes": 32, "effort": 0.3, "random_state": 0}
@@ -92,9 +97,11 @@ def test_every_container_gives_the_same_model():
         (plain.to_numpy(), [2]),
         (plain.to_numpy().tolist(), [2]),
         (plain.assign(joined=X.joined.dt.strftime("%Y-%m-%d"), income=X.income.map(repr)), [2]),
+        (plain.astype(object).to_dict("records"), ["grade"]),
+        (pa.table(plain), pd.Index(["grade"])),
         (
             plain.assign(
-                joined=X.joined.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"),
+                joined=X.joined.dt.tz_localize("UTC"),
                 income=X.income.map(Decimal),
             ),
             [2],
@@ -203,14 +210,38 @@ def test_a_class_of_one_row_is_never_held_out(monkeypatch):
     assert (np.delete(times, 7) == 9).all()
 
 
-def test_probabilities_are_calibrated(random):
-    X = random.randn(12_000, 2)
-    chance = 1 / (1 + np.exp(-4 * X[:, 0]))
-    y = random.rand(len(X)) < chance
-    model = TabularClassifier(**QUICK).fit(X[:6000], y[:6000])
-    assert log_loss(y[6000:], model.predict_proba(X[6000:])) < 1.05 * log_loss(
-        y[6000:], chance[6000:]
-    )
+def test_probabilities_are_calibrated_over_the_whole_range_of_risk(random):
+    risks = np.array([0.004, 0.03, 0.1, 0.5, 0.9, 0.98])
+    group = random.choice(6, 20_000, p=[0.6, 0.2, 0.05, 0.05, 0.05, 0.05])
+    X, y = np.c_[group, random.randn(20_000)], random.rand(20_000) < risks[group]
+    chances = TabularClassifier(categorical_features=[0], **QUICK).fit(X, y).predict_proba(X)
+    for number, risk in enumerate(risks):
+        rarer = int(risk < 0.5)
+        seen = (y[group == number] == rarer).mean()
+        assert chances[group == number, rarer].mean() == pytest.approx(seen, rel=0.25)
+
+
+def test_probabilities_of_many_classes_are_calibrated(random):
+    X = random.randn(10_000, 3)
+    truth = softmax(X @ random.randn(3, 15) - np.log(np.arange(1, 16)), axis=1)
+    y = (random.rand(10_000, 1) > truth.cumsum(axis=1)).sum(axis=1)
+    chances = TabularClassifier(**QUICK).fit(X, y).predict_proba(X)
+    bands = np.digitize(chances, [0.003, 0.01, 0.03, 0.1, 0.3, 0.7])
+    for band in range(1, 7):
+        within = bands == band
+        assert chances[within].mean() == pytest.approx(truth[within].mean(), rel=0.2)
+
+
+def test_a_table_too_small_to_hold_rows_out_is_not_overconfident(random):
+    X, y = random.randn(1040, 5), random.rand(1040) < 0.25
+    model = TabularClassifier(n_members=2, random_state=0).fit(X[:40], y[:40])
+    assert log_loss(y[40:], model.predict_proba(X[40:])) < 1.1 * log_loss(y, np.full(1040, 0.25))
+
+
+def test_copies_of_few_rows_give_their_own_rates():
+    X, y, copies = [["a"], ["a"], ["b"], ["b"]], [0, 1, 0, 1], [4980, 20, 700, 300]
+    chances = TabularClassifier(random_state=0).fit(X, y, copies).predict_proba([["a"], ["b"]])
+    assert chances[:, 1] == pytest.approx([0.004, 0.3], rel=0.1)
 
 
 def test_several_targets_of_any_scale_are_predicted():
@@ -239,12 +270,111 @@ def test_own_validation_rows_choose_the_checkpoint():
     assert scores[0] > 0.8 > 0.5 > scores[1]
 
 
-def test_max_time_cuts_training_short_and_verbose_shows_it(capsys):
+def test_a_time_that_is_up_at_once_still_gives_a_trained_model():
+    X, y = make("regression", 2000)
+    model = TabularRegressor(effort=1000, max_time=1e-6, random_state=0).fit(X, y)
+    assert len(model.networks_) == len(model.loss_curve_) == 1
+    assert model.score(X, y) > 0.8
+
+
+def test_ample_time_changes_nothing():
     X, y = make()
-    model = TabularClassifier(effort=1000, max_time=1e-3, verbose=True).fit(X, y)
-    assert len(model.loss_curve_) < 10
-    assert model.predict(X).shape == y.shape
-    assert "loss=" in capsys.readouterr().err
+    ample, unlimited = (TabularClassifier(max_time=t, **QUICK).fit(X, y) for t in (1e6, None))
+    np.testing.assert_array_equal(ample.predict_proba(X), unlimited.predict_proba(X))
+
+
+@pytest.mark.parametrize(("left", "share"), [(100, 20), (3.5, 3.5 / 3), (0.5, 0.5)])
+def test_short_time_goes_to_fewer_members_with_whole_schedules(monkeypatch, left, share):
+    monkeypatch.setattr(budget, "perf_counter", lambda: 0.0)
+    usual, time = members.Schedule(40, 50), budget.Budget(left)
+    time.record(40, usual, seconds=2.0)
+    rounds, steps, deadline = time.plan(usual, 5, needed=True)
+    assert deadline == pytest.approx(share)
+    assert 0.8 * min(share, 2) < rounds * steps / 1000 <= min(share, 2)
+    assert (time.plan(usual, 5, needed=False) is None) == (left < 1)
+
+
+def test_the_kinds_of_the_columns_are_listed_and_printed(random, capsys):
+    X, y = survey(200)
+    X = X.assign(
+        price=[f"{value:.2f} €".replace(".", ",") for value in random.rand(200)],
+        due=X.joined.dt.strftime("%d/%m/%Y"),
+        note=[" ".join(random.choice(["late", "paid", "called", "again"], 6)) for _ in X.index],
+        id=[f"row {n}" for n in X.index],
+    )
+    kinds = TabularRegressor(verbose=True, **QUICK).fit(X, y).column_kinds_
+    assert list(kinds) == list(X)
+    assert " ".join(kinds.values()) == (
+        "number category category number number time number time text ignored"
+    )
+    printed = capsys.readouterr()
+    assert "price: number, with a decimal comma, in €\ndue: time, day first\n" in printed.out
+    assert "loss=" in printed.err
+
+
+def test_a_row_is_predicted_alike_alone_in_any_holder_and_after_saving(random, tmp_path):
+    X, y = survey(300)
+    X = X.assign(
+        weight=[f"{n} {unit}" for n, unit in zip(X.index, ["kg", "lb", "kg"] * 100, strict=True)],
+        level=["<10", ">300", *random.rand(8).astype(str)] * 30,
+        note=[" ".join(random.choice(["late", "paid", "called", "again"], 6)) for _ in X.index],
+        pair=[f"c{n // 2}" for n in X.index],
+        seen=X.joined.dt.tz_localize("America/New_York"),
+    )
+    model = TabularClassifier(**QUICK).fit(X, y)
+    expected = model.predict_proba(X)
+    bpfast.save(model, tmp_path / "model")
+    for copy in (bpfast.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
+        np.testing.assert_array_equal(copy.predict_proba(X), expected)
+    for row in range(0, 300, 37):
+        one = X[row : row + 1]
+        for held in (one, one.to_dict("records"), pl.from_pandas(one), pa.table(one)):
+            np.testing.assert_allclose(model.predict_proba(held)[0], expected[row], atol=1e-5)
+
+
+def test_a_key_that_some_dicts_lack_is_a_gap_and_one_that_all_lack_is_an_error():
+    X, y = survey(100)
+    model = TabularRegressor(**QUICK).fit(X[["income", "town"]], y)
+    lacking, with_none = model.predict([{"town": "Hull"}, {"town": "Hull", "income": None}])
+    assert lacking == with_none
+    with pytest.raises(ValueError, match=r"lacks the columns \['income'\]"):
+        model.predict([{"town": "Hull", "incme": 5}])
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        [2, 0, 1],
+        [1.5, "a", None],
+        pd.MultiIndex.from_tuples([("a", 1), ("a", 2), ("b", 1)]),
+        pd.date_range("2024-01-01", periods=3),
+        pd.date_range("2024-01-01", periods=3, tz="Asia/Tokyo"),
+        pd.period_range("2024-01", periods=3, freq="M"),
+        pd.interval_range(0, 3),
+    ],
+)
+def test_columns_with_names_of_any_type_are_found_by_name(random, tmp_path, names):
+    X = pd.DataFrame(random.randint(5, size=(100, 3)), columns=names)
+    model = TabularRegressor(categorical_features=X.columns[:1], **QUICK).fit(X, X.iloc[:, 0])
+    bpfast.save(model, tmp_path / "model")
+    for each in (model, bpfast.load(tmp_path / "model").fit(X, X.iloc[:, 0])):
+        assert list(each.column_kinds_.values()) == ["category", "number", "number"]
+    for each in (model, bpfast.load(tmp_path / "model")):
+        np.testing.assert_array_equal(each.predict(X.iloc[:, ::-1]), model.predict(X))
+
+
+def test_two_columns_of_one_name_are_refused():
+    with pytest.raises(ValueError, match=r"several columns with each of the names \['a'\]"):
+        TabularRegressor().fit(pd.DataFrame(np.eye(3), columns=list("aba")), [1, 2, 3])
+
+
+def test_a_model_of_format_1_reads_its_columns_as_it_did():
+    folder = Path(__file__).parents[1] / "formats" / "fixtures" / "1"
+    X = pd.read_csv(folder / "spellings.csv", dtype={"answer": str}, keep_default_na=False)
+    expected = X.pop("predicted")
+    model = bpfast.load(folder / "spellings.bpfast")
+    np.testing.assert_allclose(model.predict(X), expected, atol=1e-5)
+    assert " ".join(model.column_kinds_.values()) == "category number time number category ignored"
 
 
 def test_defaults_beat_boosting_on_a_smooth_target(random):

@@ -37,10 +37,10 @@ PARTS: dict[str, Callable[[Array], Array]] = {
 _CYCLES = (
     (("day",), DAY, (24,), 8),
     (("week",), 7 * DAY, (7,), 8),
-    (("year sine", "year cosine"), _YEAR, (4, 12, 52), math.inf),
+    (("year sine", "year cosine"), _YEAR, (4, 12, 24, 52), math.inf),
 )
-# The standard errors by which a repeat or a drift must stand out.
-_ERRORS = 3.0
+# The standard errors by which a repeat, and a drift, must stand out.
+_REPEAT_ERRORS, _DRIFT_ERRORS = 2.5, 3.0
 _DRIFT_BINS = 12
 
 
@@ -106,7 +106,7 @@ def _repeats(bins: Array, count: int, signals: Array) -> bool:
     turn, pairs = correlation(count)
     # The steps of a trend that bends are alike at any distance.
     bend = np.minimum(correlation(count // 2)[0], correlation(count // 3)[0]).clip(0)
-    return bool(((turn - bend) * math.sqrt(pairs) > _ERRORS).any())
+    return bool(((turn - bend) * math.sqrt(pairs) > _REPEAT_ERRORS).any())
 
 
 def _drifts(seconds: Array, signals: Array) -> bool:
@@ -116,5 +116,5 @@ def _drifts(seconds: Array, signals: Array) -> bool:
     if len(steps) < _DRIFT_BINS - 1:
         return False
     mean = steps.mean(axis=0)
-    steady = abs(mean) * math.sqrt(len(steps)) > _ERRORS * steps.std(axis=0, ddof=1)
+    steady = abs(mean) * math.sqrt(len(steps)) > _DRIFT_ERRORS * steps.std(axis=0, ddof=1)
     return bool((steady & (steps[-2:].mean(axis=0) * mean > mean**2 / 2)).any())

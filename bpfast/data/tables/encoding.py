@@ -31,7 +31,7 @@ _MOST_RAMPS = _MOST_LEVELS = 2048
 _CROWDED_SHARE = 0.005
 # A level needs this many rows for an input of its own.
 _LEAST_COUNT = 3
-# Levels that recur too seldom for an input are scored if they hold this share of the rows.
+# Where no level has an input, as in an ID column, those that recur need this share of the rows.
 _SCORED_SHARE = 0.01
 # More classes or targets than this are mixed down to so many signals.
 _SIGNALS = 16
@@ -184,5 +184,9 @@ def _choose_levels(
     for number, (each, found) in enumerate(zip(encodings, counts, strict=True)):
         each.levels, taken = common[number], set(common[number])
         rest = sorted(level for level, count in found.items() if count > 1 and level not in taken)
-        if number in crowded or sum(found[level] for level in rest) >= _SCORED_SHARE * rows:
+        if (
+            each.levels
+            or number in crowded
+            or sum(found[level] for level in rest) >= _SCORED_SHARE * rows
+        ):
             each.rare_levels = rest

@@ -4,6 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,15 @@ import numpy as np
 from bpfast.data.arrays import Array
 from bpfast.data.tables import amounts, times
 from bpfast.data.tables.cells import EXACT_LIMIT, FLAGS, Column, as_float, is_padded, level
-from bpfast.data.tables.reading import LAST_YEAR, NAIVE, Reading, time_text, two_readings
+from bpfast.data.tables.reading import (
+    LAST_YEAR,
+    NAIVE,
+    Reading,
+    as_word,
+    is_time,
+    time_text,
+    two_readings,
+)
 from bpfast.data.tables.words import word_count
 
 # A column with no more different cells than this loses nothing as a category, if they recur.
@@ -135,7 +145,7 @@ def _as_times(cells: _Cells) -> Reading | None:
     reading.words = sorted(
         {text for found in readings.values() for text in found if text not in texts}
     )
-    reading.words += [str(cell) for cell in cells.objects if cell not in objects]
+    reading.words += [as_word(cell) for cell in cells.objects if cell not in objects]
     zoned = sum(found.zoned for found in (*objects.values(), *texts.values()))
     if 2 * zoned > len(read):
         zones = {str(getattr(cell, "tzinfo", "UTC")) for cell in objects}
@@ -155,11 +165,8 @@ def _orders(cells: _Cells, trusted: bool) -> list[str]:
         orders = ["digits"]
     else:
         orders = list(times.ORDERS)
-    promising = (
-        cells.promise(lambda text, order=order: times.parse_instant(text, order, LAST_YEAR))  # type: ignore[misc]
-        for order in orders
-    )
-    return orders if trusted or any(promising) else []
+    readers = (partial(times.parse_instant, order=order, last_year=LAST_YEAR) for order in orders)
+    return orders if trusted or any(map(cells.promise, readers)) else []
 
 
 def _only_order(
@@ -231,7 +238,7 @@ def _as_numbers(cells: _Cells, signals: Array) -> Reading | None:
             return durations
     if not (cells.all_but_strays(read) or cells.mostly(read)):
         return None if cells.rows else Reading("number", "plain")
-    words = sorted(text for text in found if found[text].unit not in units)
+    words = _refusable(cells, read)
     found = {text: amount for text, amount in found.items() if amount.unit in units}
     if _are_padded_codes(cells, plain):
         return None
@@ -247,11 +254,12 @@ def _as_numbers(cells: _Cells, signals: Array) -> Reading | None:
     )
     if cells.column.categorical and whole and not reading.units:
         return None
-    exact = [c for c in read if isinstance(c, int | np.integer) or str(c).isdecimal()]
+    if any(text.isdecimal() and float(text) >= EXACT_LIMIT for text in plain):
+        return None
     if (
         cells.column.categorical
         or not cells.all_but_strays(read)
-        or any(abs(as_float(cell) or 0) >= EXACT_LIMIT for cell in exact)
+        or any(isinstance(cell, Integral) and abs(int(cell)) >= EXACT_LIMIT for cell in objects)
         or (whole and found and (cells.few or _are_unordered(cells.column, reading, signals)))
     ):
         return _as_category(cells, reading)
@@ -283,8 +291,17 @@ def _as_durations(cells: _Cells, least: int) -> Reading | None:
     minutes = any(text.count(":") == 2 for text in texts) and any(
         first.isdecimal() and int(first) > 24 for first in pairs
     )
-    words = sorted(text for text in set(cells.texts) - set(texts) if amounts.parse(text))
-    return Reading("number", "minutes" if minutes else "seconds", words=words)
+    return Reading("number", "minutes" if minutes else "seconds", words=_refusable(cells, read))
+
+
+def _refusable(cells: _Cells, read: list[Any]) -> list[str]:
+    """The strays among numbers that would be an error if they came only after the fit."""
+    strays = cells.rows.keys() - set(read)
+    return sorted(
+        as_word(cell)
+        for cell in strays
+        if is_time(cell) or (isinstance(cell, str) and amounts.parse(cell))
+    )
 
 
 def _are_padded_codes(cells: _Cells, plain: list[str]) -> bool:

@@ -125,12 +125,15 @@ class Reading(records.Record, kind="Reading"):
             return [times.since_1970(values)], None
         if self.kind != "time" and self.number_count == 1 and holder in "biufm":
             numbers = values / np.timedelta64(1, "s") if holder == "m" else values
-            return [refuse_infinity(column, numbers)], None
-        read, words = self._time if self.kind == "time" else self._number, {None, *self.words}
-        found = [(math.nan, 0) if cell in words else read(column, cell) for cell in column.cells]
+            return [_finite(column, numbers)], None
+        read, words = self._time if self.kind == "time" else self._number, set(self.words)
+        cells = column.cells
+        if self.words:
+            cells = [None if as_word(cell) in words else cell for cell in cells]
+        found = [(math.nan, 0) if cell is None else read(column, cell) for cell in cells]
         numbers, units = np.array(found).T
         each = [np.where(units == unit, numbers, math.nan) for unit in range(self.number_count)]
-        return [refuse_infinity(column, part[column.places]) for part in each], np.isnan(numbers)
+        return [_finite(column, part[column.places]) for part in each], np.isnan(numbers)
 
     def _number(self, column: Column, cell: Any) -> tuple[float, int]:
         """A cell's number, and the place of its unit."""
@@ -149,7 +152,7 @@ class Reading(records.Record, kind="Reading"):
             elif self.matching == "flags" and cell.casefold() in FLAGS:
                 number = float(FLAGS[cell.casefold()])
         if number is None:
-            if not stray and _is_time(cell):
+            if not stray and is_time(cell):
                 raise column.error(f"must hold numbers, but it holds {cell!r}.")
             return math.nan, 0
         if unit in self.units:
@@ -200,11 +203,16 @@ class Reading(records.Record, kind="Reading"):
             )
 
 
-def _is_time(cell: Any) -> bool:
+def as_word(cell: Any) -> str:
+    """A cell as `Reading.words` holds it."""
+    return cell if isinstance(cell, str) else f"<{cell}>"
+
+
+def is_time(cell: Any) -> bool:
     return bool(times.from_iso(cell) if isinstance(cell, str) else times.as_instant(cell))
 
 
-def refuse_infinity(column: Column, numbers: Array) -> Array:
+def _finite(column: Column, numbers: Array) -> Array:
     if numbers.dtype.kind == "f" and np.isinf(numbers).any():
         raise column.error(f"contains infinity, in row {np.isinf(numbers).argmax()}.")
     return numbers

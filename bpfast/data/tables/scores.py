@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.sparse.linalg import lsqr
 
 from bpfast.codec import records
 from bpfast.data.arrays import Array
@@ -18,8 +17,8 @@ from bpfast.data.arrays import Array
 _LEVEL_FOLDS, _WORD_FOLDS = 10, 5
 # Bounds on the rows' worth of the overall mean that is mixed into each level's.
 _PRIOR_ROWS = (0.01, 100.0)
-# The ridge penalty on texts of unit length, and the most iterations of its solver.
-_PENALTY, _ITERATIONS = 0.3, 30
+# The ridge penalty on texts of unit length, and where its solver stops.
+_PENALTY, _ITERATIONS, _TOLERANCE = 0.3, 15, 0.001
 # So many of the commonest words also have an input each, through which they can interact.
 _FLAGGED_WORDS = 64
 
@@ -48,7 +47,7 @@ def level_means(codes: Array, count: int, targets: Targets) -> tuple[Array, Arra
     whole = totals(slice(None))
     # The prior that the spread within levels and between them calls for.
     explained = (whole[:-1, 1:] ** 2 / whole[:-1, :1]).sum()
-    total, rows = (weights @ signals**2).sum(), np.count_nonzero(weights)
+    total, rows = (weights * signals.T**2).sum(), np.count_nonzero(weights)
     noise = max(total - explained, 0) / weights.sum() * rows / max(1, rows - count)
     prior = np.clip(noise / max(total / weights.sum() - noise, 1e-9), *_PRIOR_ROWS)
     sizes = np.log1p(np.bincount(codes, codes < count, count + 1)) / 4
@@ -126,11 +125,20 @@ class Vocabulary(records.Record, kind="Vocabulary"):
 
 
 def _ridge(known: Any, rows: Array, targets: Targets) -> Array:
-    roots = np.sqrt(targets.weights[rows, None])
-    scaled = csr_array(known[rows] * roots)
-    return np.column_stack(
-        [
-            lsqr(scaled, signal, _PENALTY**0.5, atol=1e-3, btol=1e-3, iter_lim=_ITERATIONS)[0]
-            for signal in (targets.signals[rows] * roots).T
-        ]
-    )
+    """By conjugate gradients, for all signals at once.
+
+    SciPy's solvers take one at a time, and their sums depend on the number of BLAS threads.
+    """
+    X, weights = known[rows], targets.weights[rows, None]
+    residual = X.T @ (weights * targets.signals[rows])
+    solution, direction = np.zeros_like(residual), residual
+    size = first_size = (residual**2).sum(axis=0)
+    for _ in range(_ITERATIONS):
+        if (size <= _TOLERANCE**2 * first_size).all():
+            break
+        product = X.T @ (weights * (X @ direction)) + _PENALTY * direction
+        step = size / np.maximum((direction * product).sum(axis=0), 1e-300)
+        solution, residual = solution + step * direction, residual - step * product
+        size, last_size = (residual**2).sum(axis=0), size
+        direction = residual + size / np.maximum(last_size, 1e-300) * direction
+    return solution

@@ -187,7 +187,10 @@ def _names() -> parser.parserinfo:
 def _clock(text: str) -> Instant | None:
     """Seconds since midnight, less any offset from UTC."""
     try:
-        time = datetime.time.fromisoformat(text)
+        if text.endswith((" AM", " PM")):  # far faster than dateutil
+            time = datetime.datetime.strptime(text, "%I:%M:%S %p").time()
+        else:
+            time = datetime.time.fromisoformat(text)
     except ValueError:
         # dateutil reads GMT+1 as POSIX does, as an hour behind. No file means that.
         text = text.upper().partition("(")[0].replace("GMT+", "+").replace("GMT-", "-")

@@ -36,4 +36,4 @@ def _vectorizer() -> Any:
 
 def hashed(texts: Sequence[str]) -> Any:
     """A CSR row for each text, with a 1 for each of its words and pairs of neighbouring words."""
-    return _vectorizer().transform(texts)
+    return _vectorizer().transform([text.encode(errors="replace") for text in texts])

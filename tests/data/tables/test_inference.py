@@ -341,7 +341,9 @@ def test_a_mismatch_of_zones_is_refused():
     ):
         np.testing.assert_array_equal(numbers(held, zoned.tz_convert("UTC")), seconds(TIMES))
         for cells, fitted_on in [(held, TIMES), (TIMES, held)]:
-            with pytest.raises(ValueError, match=r"'a' of X is read as times with (a|no) time zone"):
+            with pytest.raises(
+                ValueError, match=r"'a' of X is read as times with (a|no) time zone"
+            ):
                 numbers(cells, fitted_on)
     with pytest.raises(ValueError, match="time zone"):
         numbers([*TIMES, zoned[0]])
