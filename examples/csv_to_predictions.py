@@ -16,7 +16,7 @@ parser.add_argument("--regress", action="store_true", help="the target is a quan
 parser.add_argument("--skip", type=int, default=0, help="lines above the column names")
 parser.add_argument("--encoding", default="utf-8-sig", help="such as cp1252 or utf-16")
 options = parser.parse_args()
-sys.stdout.reconfigure(errors="backslashreplace")
+sys.stdout.reconfigure(encoding="utf-8")
 
 try:
     # Every cell stays text, "None" and "007" too. The model works out what each column holds.

@@ -22,10 +22,10 @@ SMOOTHING = 0.02
 # The most probabilities that are fitted to, unless they make fewer rows than the second.
 _MOST_CELLS, _LEAST_ROWS = 400_000, 2000
 # The width, as a share of the floor, that the fit starts from.
-_WIDTH = 0.1
+_WIDTH = 0.4
 # The precisions of the normal priors on the logarithm of the sharpness, on the floor as a share of
 # its expected value, on the logarithm of the width, and on each bias. They matter with few rows.
-_PRECISIONS, _BIAS_PRECISION = (0.1, 4.0, 1.0), 10.0
+_PRECISIONS, _BIAS_PRECISION = (0.1, 100.0, 4.0), 30.0
 # Keeps the exponentials finite during the search.
 _BOUNDS = [(-8.0, 4.0), (-20.0, 20.0), (-8.0, 8.0)]
 
