@@ -34,7 +34,7 @@ BANDS = (0, 0.003, 0.01, 0.03, 0.1, 0.3, 0.7, 0.9, 1)
 # With fewer events than this expected in a band, chance would be most of its figure.
 LEAST_EVENTS = 10
 # Real tables, the last two with a rare class.
-RELIABILITY_TABLES = ("letter", "adult", "bank_marketing", "polish_bankruptcy")
+RELIABILITY_TABLES = ("letter", "adult", "bank_marketing", "online_shoppers")
 
 
 def _model(library: str, task: str, seed: int) -> Any:

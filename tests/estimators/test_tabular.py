@@ -214,7 +214,9 @@ def test_probabilities_are_calibrated_over_the_whole_range_of_risk(random):
     risks = np.array([0.004, 0.03, 0.1, 0.5, 0.9, 0.98])
     group = random.choice(6, 20_000, p=[0.6, 0.2, 0.05, 0.05, 0.05, 0.05])
     X, y = np.c_[group, random.randn(20_000)], random.rand(20_000) < risks[group]
-    chances = TabularClassifier(categorical_features=[0], **QUICK).fit(X, y).predict_proba(X)
+    # Ten members hold out every row, so the calibration sees the events that it is compared with.
+    model = TabularClassifier(categorical_features=[0], **QUICK | {"n_members": 10})
+    chances = model.fit(X, y).predict_proba(X)
     for number, risk in enumerate(risks):
         rarer = int(risk < 0.5)
         seen = (y[group == number] == rarer).mean()

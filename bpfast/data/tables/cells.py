@@ -38,6 +38,8 @@ class Column:
     ) -> None:
         if values.dtype.kind == "c":
             raise ValueError(f"Complex data not supported, in column {name!r}.")
+        if values.dtype.str.endswith(("m8[M]", "m8[Y]")):  # NumPy will not divide these by seconds
+            values = values.astype("m8[s]")
         self.name, self.values, self.zone, self.categorical = name, values, zone, categorical
 
     def take(self, rows: Array | slice) -> "Column":
