@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from benchmarks import (
     calls,
+    cluster,
     interfaces,
     modern,
     prediction,
@@ -43,7 +44,7 @@ SUITES = {
     "tables": tables.run,
     "memory": scaling.memory,
     "neighbours": scaling.neighbours,
-    "dask": scaling.dask,
+    "dask": cluster.run,
 }
 
 

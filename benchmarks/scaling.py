@@ -1,4 +1,4 @@
-"""Data beyond memory, crowded cores, and Dask workers."""
+"""Data beyond memory, and crowded cores."""
 
 import subprocess
 import sys
@@ -6,15 +6,13 @@ import tempfile
 import tracemalloc
 from argparse import Namespace
 from collections.abc import Iterator
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from joblib import cpu_count
-from sklearn.model_selection import train_test_split
 
-from benchmarks import cases, datasets
+from benchmarks import cases
 from benchmarks.report import Table
 from benchmarks.timing import best_of, isolated
 
@@ -91,66 +89,5 @@ def neighbours(options: Namespace) -> Iterator[Table]:
                 "8 threads on 1 core": eight / alone,
                 "default, other cores busy": default / busy_alone,
             }
-        )
-    yield table
-
-
-def on_workers(workers: int, model: Any, X: np.ndarray, y: np.ndarray) -> tuple[float, Any]:
-    import dask.array as da
-    from distributed import Client, wait
-
-    import bpfast
-
-    with Client(
-        n_workers=workers,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",
-        silence_logs=60,
-    ) as client:
-        client.run(lambda: import_module("bpfast.distributed").__name__)
-        rows = da.from_array(X, (-(-len(X) // 4), -1)).persist()
-        wait(rows)
-        return best_of(lambda: bpfast.distributed.fit(model, rows, y), 1)
-
-
-def dask(options: Namespace) -> Iterator[Table]:
-    """Accuracy on Dask against the local fit, and one worker against two."""
-    import bpfast
-
-    table = Table("Test accuracy with 4 chunks, sorted as the file is (%)")
-    for name, rows, sizes in (("letter", 20_000, (16, 26)), ("magic", 19_020, (10, 2))):
-        name, (X, y) = datasets.load(name, options.data, rows, *sizes)
-        training, test = map(np.sort, train_test_split(np.arange(rows), random_state=0, stratify=y))
-        for solver in ("adam", "sgd"):
-            model = bpfast.MLPClassifier(solver=solver, random_state=0)
-            local = model.fit(X[training], y[training]).score(X[test], y[test])
-            remote = on_workers(2, model, X[training], y[training])[1].score(X[test], y[test])
-            table.add(
-                {
-                    "case": f"{name}, {solver}",
-                    "local": f"{100 * local:.2f}",
-                    "Dask": f"{100 * remote:.2f}",
-                }
-            )
-    yield table
-
-    table = Table("54-256-256-256-7 on 200,000 rows, one thread a worker (seconds)")
-    X, y = datasets.synthetic(200_000, 54, 7)
-    for solver, iterations in (("lbfgs", 3), ("adam", 2)):
-        model = bpfast.MLPClassifier(
-            (256,) * 3,
-            solver=solver,
-            max_iter=iterations,
-            precision="float32",
-            n_threads=1,
-            random_state=0,
-        )
-        row = {
-            "case": f"{solver}, {iterations} iterations",
-            "local": best_of(lambda model=model: model.fit(X, y), 1)[0],
-        }
-        table.add(
-            row | {f"{n} worker{'s' * (n > 1)}": on_workers(n, model, X, y)[0] for n in (1, 2)}
         )
     yield table
