@@ -38,6 +38,7 @@ class Load(NamedTuple):
     epochs: int
     parameters: int
     row_work: float
+    averages_well: bool = True
 
 
 class Layout(NamedTuple):
@@ -68,7 +69,7 @@ def _shards(load: Load) -> tuple[int, float]:
     """The most shards that save time and cost no accuracy, and the rows of each in a round."""
     wanted = max(_ROUND_WORK, _PARAMETER_WORK * load.parameters) / load.row_work
     fewest = _LEAST_BATCHES * load.batch_size
-    for shards, most_batches, least_rounds, least_work in _LIMITS:
+    for shards, most_batches, least_rounds, least_work in _LIMITS if load.averages_well else ():
         rows = min(max(wanted, fewest), most_batches * load.batch_size, load.rows / shards)
         rows = min(rows, load.epochs * load.rows / shards / least_rounds)
         if rows >= max(fewest, wanted * least_work):

@@ -39,9 +39,10 @@ class RoundTrainer:
         stored = sum(size.stored for size in examples.sizes) / rows
         row_work = work_per_row(binding.architecture.layer_sizes, self._batch_size, stored)
         nbytes = sum(size.nbytes for size in examples.sizes)
-        layout = self._layout = layout_for(
-            Load(rows, nbytes, self._batch_size, job.epochs, parameter_count(self._graph), row_work)
-        )
+        # Under a sparsity term, SGD's shards made half the progress of the local fit.
+        averages_well = not (solver.name == "sgd" and job.objective.sparsity_weight)
+        size = rows, nbytes, self._batch_size, job.epochs, parameter_count(self._graph)
+        layout = self._layout = layout_for(Load(*size, row_work, averages_well))
         draws = job.objective.dropout or job.objective.noise
         self._dropout_seed = dropout_seed(state) if draws else state.dropout_seed
         self._order = self._first_order() if layout.as_local and solver.shuffle else None

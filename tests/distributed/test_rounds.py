@@ -55,8 +55,9 @@ def test_a_small_job_equals_the_local_fit_and_shares_its_state(kind, settings, r
     assert remote.t_ == local.t_
 
 
-@pytest.mark.parametrize(("shards", "epochs"), [(2, 2), (4, 22)])
-@pytest.mark.parametrize("solver", ["adam", "sgd"])
+@pytest.mark.parametrize(
+    ("solver", "shards", "epochs"), [("adam", 2, 2), ("sgd", 2, 2), ("muon", 2, 2), ("adam", 4, 22)]
+)
 def test_shards_keep_up_with_the_local_fit_on_rows_sorted_by_class(layouts, solver, shards, epochs):
     X, y, *test = sorted_by_class(12_000)
     rate = 0.002 / epochs
@@ -99,12 +100,13 @@ def test_shards_keep_the_strength_of_the_penalty(layouts):
     assert remote.predict(X).std() == pytest.approx(local.predict(X).std(), rel=0.04)
 
 
-def test_the_autoencoder_learns_in_shards(layouts, random):
+@pytest.mark.parametrize(("solver", "shards"), [("adam", 2), ("sgd", 1)])
+def test_the_autoencoder_keeps_up_with_the_local_fit(layouts, random, solver, shards):
     X = np.sort(random.rand(6000, 6), axis=0)
-    settings = {"solver": "adam", "batch_size": 40, "max_iter": 6, "learning_rate_init": 0.01}
+    settings = {"solver": solver, "batch_size": 40, "max_iter": 6, "learning_rate_init": 0.01}
     remote, local = (bpfast.SparseAutoencoder(4, random_state=0, **settings) for _ in range(2))
     bpfast.distributed.fit(remote, da.from_array(X, 700))
-    assert layouts[0].shards == 2
+    assert layouts[0].shards == shards
     assert remote.loss_ < 1.1 * local.fit(X).loss_
 
 
