@@ -26,7 +26,10 @@ def test_a_pages_code_runs(page, tmp_path, monkeypatch):
         pytest.importorskip("torch")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")
-    exec(compile("\n".join(code_of(page)), page.name, "exec"), {})
+    code = "\n".join(code_of(page))
+    if "sklearn.callback" in code:
+        pytest.importorskip("sklearn.callback", reason="scikit-learn has callbacks from 1.9")
+    exec(compile(code, page.name, "exec"), {})
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.callback import CallbackSupportMixin, with_callbacks
 from sklearn.utils.validation import validate_data
 
 from bpfast import catalog, rules
@@ -15,7 +14,7 @@ from bpfast.codec.records import ABSENT, Field
 from bpfast.data.arrays import FLOAT32, FLOAT64, as_csr, as_numbers, is_sparse
 from bpfast.engine.platform.atomic import Claim
 from bpfast.engine.rows.source import READABLE_DTYPES
-from bpfast.estimators.observers import has_callbacks
+from bpfast.estimators.observers import CallbackSupportMixin, has_callbacks, with_callbacks
 from bpfast.training.transaction import Transaction
 
 

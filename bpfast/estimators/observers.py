@@ -3,13 +3,27 @@
 import copy
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
-from sklearn import get_config
+import sklearn
 from sklearn.utils.metadata_routing import process_routing
 
 from bpfast.training.loop import Fit, Watcher
 from bpfast.training.progress import progress_bar
+
+try:
+    from sklearn.callback import CallbackSupportMixin, with_callbacks
+except ModuleNotFoundError:
+
+    class CallbackSupportMixin:  # type: ignore[no-redef]
+        """Before scikit-learn 1.9 there are no callbacks."""
+
+        def set_callbacks(self, *callbacks: object) -> NoReturn:
+            raise ImportError(
+                f"Callbacks need scikit-learn 1.9 or later, but this is {sklearn.__version__}."
+            )
+
+    with_callbacks = None
 
 # The fitted attributes that training writes to in place.
 _TRAINED = ("network_", "networks_")
@@ -58,7 +72,9 @@ def _metadata(estimator: Any, sample_weight: Any, hook: str) -> Any:
     if sample_weight is None:
         return {}
     # From scikit-learn 1.10, an estimator routes to its callbacks, which refuse unwanted weights.
-    if get_config()["enable_metadata_routing"] and hasattr(estimator, "_add_callback_routing"):
+    if sklearn.get_config()["enable_metadata_routing"] and hasattr(
+        estimator, "_add_callback_routing"
+    ):
         return process_routing(estimator, "fit", sample_weight=sample_weight).callback[hook]
     return {"sample_weight": sample_weight}
 

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 from distributed import wait
 from samples import assert_same_model, make, mlp
-from sklearn.callback import FitCallback
 from sklearn.model_selection import GridSearchCV
 
 import bpfast
@@ -18,10 +17,11 @@ from bpfast.distributed.cluster import Cluster
 pytestmark = pytest.mark.filterwarnings(
     "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
 )
+protocol = pytest.importorskip("sklearn.callback", reason="scikit-learn has callbacks from 1.9")
 X, Y = make(rows=6000)
 
 
-class AfterTwoEpochs(FitCallback):
+class AfterTwoEpochs(protocol.FitCallback):
     def __init__(self, action):
         # The lock shows that no callback is sent to a worker.
         self.action, self.calls, self.lock = action, 0, threading.Lock()

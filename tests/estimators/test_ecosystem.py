@@ -146,3 +146,16 @@ def test_a_model_mapped_read_only_predicts_and_trains(tmp_path):
     mapped = joblib.load(tmp_path / "model", mmap_mode="r")
     np.testing.assert_array_equal(mapped.predict_proba(X), model.predict_proba(X))
     assert_same_model(mapped.fit(X, y), model.fit(X, y))
+
+
+@pytest.mark.subprocess
+def test_with_no_callback_protocol_a_fit_works_and_callbacks_say_what_they_need():
+    program = """
+import sys, pytest, sklearn.base, sklearn.metrics, sklearn.model_selection
+sys.modules["sklearn.callback"] = None
+import bpfast
+model = bpfast.MLPClassifier(solver="lbfgs").fit([[0], [1]], [0, 1])
+with pytest.raises(ImportError, match="scikit-learn 1.9 or later"):
+    model.set_callbacks(object())
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

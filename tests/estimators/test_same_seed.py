@@ -24,13 +24,18 @@ SIZES = [
 ]
 ATTRIBUTES = ["n_iter_", "t_", "n_layers_", "n_outputs_", "out_activation_", "n_features_in_"]
 CURVES = ["loss_", "loss_curve_", "best_loss_", "validation_scores_", "best_validation_score_"]
+SINCE_1_7 = pytest.mark.skipif(
+    "loss" not in neural_network.MLPRegressor().get_params(),
+    reason="scikit-learn's MLPs have losses and sample weights from version 1.7",
+)
 
 
 def fit_both(kind, X, y, sample_weight=None, **parameters):
     models = (
         mlp(library, kind, **{"alpha": 0.1} | parameters) for library in (bpfast, neural_network)
     )
-    return [model.fit(X, y, sample_weight) for model in models]
+    weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+    return [model.fit(X, y, **weights) for model in models]
 
 
 def assert_agree(ours, theirs, X, tolerance=1e-10):
@@ -86,6 +91,7 @@ def test_awkward_sizes_agree(target, kind, solver, inputs, hidden, rows, batch_s
 )
 def test_any_settings_agree(kind, parameters):
     X, y = make(kind, 110)
+    y = y == "yes" if kind == "binary" else y  # scikit-learn 1.6 cannot stop early on text labels
     assert_agree(
         *fit_both(kind, X, y, batch_size=32, max_iter=30, learning_rate_init=0.01, **parameters), X
     )
@@ -116,6 +122,7 @@ def test_lbfgs_stops_at_max_fun_where_scikit_learn_does():
     assert ours.n_iter_ == theirs.n_iter_ < 10
 
 
+@SINCE_1_7
 @pytest.mark.parametrize("outputs", [1, 3])
 def test_poisson_agrees(outputs, random):
     X, _ = make()
@@ -123,6 +130,7 @@ def test_poisson_agrees(outputs, random):
     assert_agree(*fit_both("regression", X, y, loss="poisson", batch_size=64), X)
 
 
+@SINCE_1_7
 @pytest.mark.parametrize("early_stopping", [False, True])
 @pytest.mark.parametrize("kind", KINDS)
 def test_sample_weights_agree_with_one_batch(kind, early_stopping, random):
@@ -171,6 +179,7 @@ def test_verbose_prints_the_same_lines(parameters, capsys):
     assert "Stopping." in printed[0]
 
 
+@SINCE_1_7
 @pytest.mark.parametrize("name", ["MLPClassifier", "MLPRegressor"])
 @pytest.mark.parametrize("method", ["__init__", "fit", "partial_fit"])
 def test_signatures_begin_with_scikit_learns(name, method):

@@ -180,6 +180,7 @@ def test_max_time_stops_after_the_iteration_in_which_it_runs_out():
 
 
 def test_a_callback_can_stop_the_fit():
+    pytest.importorskip("sklearn.callback")
     X, y = simulated(100)
     model = bfgs(**ENDLESS).set_callbacks(AtIteration(3, lambda: True)).fit(X, y)
     assert_same_model(model, bfgs(max_iter=3).fit(X, y))
@@ -194,6 +195,7 @@ def test_early_stopping_keeps_the_best_iterate():
 
 
 def test_ctrl_c_leaves_a_whole_iterate_from_which_training_resumes():
+    pytest.importorskip("sklearn.callback")
     X, y = simulated(2000)
     timer = threading.Timer(0.01, signal.raise_signal, [signal.SIGINT])
     model = bfgs(hidden_layer_sizes=(30, 30), alpha=0, warm_start=True, **ENDLESS)
