@@ -2,11 +2,14 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from functools import partial
+from importlib import import_module
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
+from wrapt import register_post_import_hook
 
 from bpfast import catalog, rules
 from bpfast.codec import records
@@ -30,6 +33,11 @@ _SEEN = {
 }
 
 
+def _tell_skl2onnx(kind: type, skl2onnx: object) -> None:
+    # It converts only the classes in its table, and has no way to discover others.
+    import_module("bpfast.formats.skl2onnx_converter").register(kind, skl2onnx)
+
+
 class Estimator(records.Record, CallbackSupportMixin, BaseEstimator):
     """Checks parameters against `_rules`, and fits on a draft of itself.
 
@@ -50,6 +58,8 @@ class Estimator(records.Record, CallbackSupportMixin, BaseEstimator):
             parameters = {k: Field(rule, defaults[k].default) for k, rule in cls._rules.items()}
             cls._stored = {**parameters, **_SEEN, **cls._fitted}
         super().__init_subclass__(**options)
+        if hasattr(cls, "fitted_network"):
+            register_post_import_hook(partial(_tell_skl2onnx, cls), "skl2onnx")
 
     def _check_whole(self) -> None:
         found = vars(self)

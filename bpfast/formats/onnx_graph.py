@@ -21,8 +21,8 @@ _OPERATORS = {"dense": "Gemm", "norm": "LayerNormalization", "add": "Add"}
 
 
 class _Graph:
-    def __init__(self) -> None:
-        self.onnx = require("onnx", "onnx")
+    def __init__(self, dtype: np.dtype) -> None:
+        self.onnx, self.dtype = require("onnx", "onnx"), dtype
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
         self.outputs: list[Any] = []
@@ -33,7 +33,7 @@ class _Graph:
         return name
 
     def number(self, value: float) -> str:
-        return self.constant(np.full((), value, FLOAT32))
+        return self.constant(np.full((), value, self.dtype))
 
     def node(self, operator: str, *inputs: str, **attributes: Any) -> str:
         name = f"{operator.lower()}_{len(self.nodes)}"
@@ -49,7 +49,7 @@ class _Graph:
         self.outputs.append(self.tensor(name, dtype, *widths))
 
 
-def to_onnx(model: Any) -> "onnx.ModelProto":
+def to_onnx(model: Any, X: Any = None) -> "onnx.ModelProto":
     """A model as an ONNX graph in float32, with one input, `X`, of any number of rows.
 
     A classifier's outputs are `label` and `probabilities`. Any other model's is `Y`, of shape
@@ -58,7 +58,10 @@ def to_onnx(model: Any) -> "onnx.ModelProto":
 
     Parameters
     ----------
-    model : Network, or a fitted MLP or autoencoder estimator
+    model : Network, a fitted MLP or autoencoder estimator, or a fitted Pipeline
+    X : array-like or data frame, optional
+        A few rows, for a pipeline that takes text or named columns. A data frame gives the graph
+        one input for each column, of shape (rows, 1), in place of `X`.
 
     Examples
     --------
@@ -67,10 +70,19 @@ def to_onnx(model: Any) -> "onnx.ModelProto":
     >>> [output.name for output in bpfast.to_onnx(model).graph.output]
     ['label', 'probabilities']
     """
+    if hasattr(model, "steps"):
+        from bpfast.formats.pipelines import pipeline_to_onnx  # which imports scikit-learn
+
+        return pipeline_to_onnx(model, X, _OPSET)
+    return network_to_onnx(model, FLOAT32)
+
+
+def network_to_onnx(model: Any, dtype: np.dtype) -> "onnx.ModelProto":
+    """The graph of a model that holds one network, in this precision."""
     model, network = still_network(model, "to_onnx")
-    architecture, graph = network.architecture(), _Graph()
-    network.refuse_non_finite(FLOAT32)
-    parameters = [graph.constant(array) for array in network.arrays_as(FLOAT32)]
+    architecture, graph = network.architecture(), _Graph(dtype)
+    network.refuse_non_finite(graph.dtype)
+    parameters = [graph.constant(array) for array in network.arrays_as(graph.dtype)]
     buffers, sizes = ["X"], architecture.layer_sizes
     for operation in graph_of(architecture).operations:
         buffers.append(_add(graph, operation, buffers, parameters))
@@ -79,11 +91,14 @@ def to_onnx(model: Any) -> "onnx.ModelProto":
     elif hasattr(model, "transform"):
         encoder = model.encoder_layers()
         code = buffers[len(graph_of(architecture, encoder).operations)]
-        graph.output(code, "Y", FLOAT32, sizes[encoder.stop])
-        graph.output(buffers[-1], "reconstruction", FLOAT32, sizes[-1])
+        graph.output(code, "Y", graph.dtype, sizes[encoder.stop])
+        graph.output(buffers[-1], "reconstruction", graph.dtype, sizes[-1])
     else:
-        graph.output(buffers[-1], "Y", FLOAT32, sizes[-1])
-    helper, inputs = graph.onnx.helper, [graph.tensor("X", FLOAT32, architecture.layer_sizes[0])]
+        graph.output(buffers[-1], "Y", graph.dtype, sizes[-1])
+    helper, inputs = (
+        graph.onnx.helper,
+        [graph.tensor("X", graph.dtype, architecture.layer_sizes[0])],
+    )
     return helper.make_model(
         helper.make_graph(
             graph.nodes, type(model).__name__, inputs, graph.outputs, graph.constants
@@ -120,7 +135,7 @@ def _classify(
         labels = np.resize(_as_tensor(classes), width)
         likeliest = graph.node("ArgMax", outputs, axis=1, keepdims=0)
         graph.output(graph.node("Gather", graph.constant(labels), likeliest), "label", labels.dtype)
-    graph.output(outputs, "probabilities", FLOAT32, width)
+    graph.output(outputs, "probabilities", graph.dtype, width)
 
 
 def _as_tensor(classes: Array) -> Array:

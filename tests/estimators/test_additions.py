@@ -1,6 +1,5 @@
 """What the MLP estimators have beyond scikit-learn's."""
 
-
 import numpy as np
 import pandas as pd
 import pytest
