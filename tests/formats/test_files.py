@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from samples import assert_same_model, make, mlp
 
 import bpfast
+from bpfast.codec.migrations import FORMAT_VERSION
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -53,12 +54,16 @@ def test_a_saved_model_is_whole_and_resumes_to_the_same_bits(kind, path):
     assert_same_model(zoo.train_on(loaded), zoo.train_on(model))
 
 
-@pytest.mark.parametrize("kind", zoo.MODELS)
-def test_files_of_format_1_still_open_and_resume(target, kind):
-    model, expected = (
-        bpfast.load(FIXTURES / "1" / f"{kind}.bpfast"),
-        np.load(FIXTURES / "1" / "outputs.npz"),
-    )
+@pytest.mark.parametrize("suffix", ["bpfast", "pickle"])
+@pytest.mark.parametrize(
+    ("version", "kind"),
+    [(version, kind) for version in range(1, FORMAT_VERSION + 1) for kind in zoo.MODELS]
+    + [(2, "modern"), (2, "bfgs")],
+)
+def test_models_of_every_format_still_open_and_resume(target, version, kind, suffix):
+    kept = FIXTURES / str(version) / f"{kind}.{suffix}"
+    model = bpfast.load(kept) if suffix == "bpfast" else pickle.loads(kept.read_bytes())
+    expected = np.load(kept.with_name("outputs.npz"))
     np.testing.assert_allclose(zoo.outputs(model), expected[kind], atol=1e-5)
     np.testing.assert_allclose(
         zoo.outputs(zoo.train_on(model)), expected[f"{kind} resumed"], atol=1e-5
