@@ -12,6 +12,7 @@ from sklearn.model_selection import train_test_split
 from bpfast.data.arrays import Array, finite_source
 from bpfast.data.coding import Coding, Targets
 from bpfast.engine import Objective
+from bpfast.engine.platform.atomic import Claim
 from bpfast.engine.rows import row_filter
 from bpfast.network import Network
 from bpfast.training.examples import Examples
@@ -110,4 +111,11 @@ def scorer_for(
         return lambda network: -evaluate(network, network.bind(request.dtype), examples, loss)
     scorer, X_val, y_val = check_scoring(scoring=request.scoring), pick(X), pick(targets.y)
     extra = {} if weights is None else {"sample_weight": weights}
-    return lambda network: scorer(request.estimator_with(network), X_val, y_val, **extra)
+
+    def score_a_copy(network: Any) -> float:
+        estimator = request.estimator_with(network)
+        # A scorer that fitted its estimator would be called again by that fit, without end.
+        with Claim(estimator):
+            return scorer(estimator, X_val, y_val, **extra)
+
+    return score_a_copy
