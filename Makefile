@@ -10,7 +10,7 @@ demo: build
 	$(RUN) examples/demo.py
 
 test: $(VENV)/.dev
-	$(RUN) -m pytest -q
+	$(RUN) -m pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
 
 # Without this, `make test` skips the tests that compare with PyTorch.
 torch: $(VENV)/.dev

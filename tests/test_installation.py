@@ -85,7 +85,8 @@ def installed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("packaging")
     skipped = shutil.ignore_patterns(".*", "build", "*.so", "*.egg-info", "__pycache__")
     shutil.copytree(ROOT, folder / "source", ignore=skipped)
-    run(folder, "-m", "build", "--no-isolation", "--outdir", "dist", "source")
+    # Less optimisation only shortens the build.
+    run(folder, "-m", "build", "--no-isolation", "--outdir", "dist", "source", BPFAST_CFLAGS="-O1")
     (wheel,) = (folder / "dist").glob("*.whl")
     run(folder, "-m", "pip", "install", "--no-deps", "--no-index", "--target", "installed", wheel)
     return folder / "installed"
