@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 import scipy.sparse
 import twin
 from hypothesis import strategies as st
@@ -48,11 +49,31 @@ SOLVERS = {
 SMOOTH_SOLVERS = [name for name in SOLVERS if name not in ("rprop", "muon")]
 
 
+class Inputs(NamedTuple):
+    """How the first layer reads X."""
+
+    maps: tuple[int, ...] = ()  # their shape
+    scaled: bool = False
+    levels: int = 0
+
+
+PLAIN = Inputs()
+
+
 def graph_of(
-    sizes, hidden, output, norm=False, residual=False, dropout=False, noise=False, sparse_layer=None
+    sizes,
+    hidden,
+    output,
+    norm=False,
+    residual=False,
+    dropout=False,
+    noise=False,
+    sparse_layer=None,
+    inputs=PLAIN,
 ):
-    """Its parameters are all weights, then all biases, then each norm's gains and shifts."""
-    layers, operations = list(enumerate(pairwise(sizes))), []
+    """Its parameters are all weights, then all biases, then the others. Levels add to X's width."""
+    fan_in = sizes[0] + (inputs.maps[0] * inputs.maps[1] if inputs.maps else 0)
+    layers, operations = list(enumerate(pairwise([fan_in, *sizes[1:]]))), []
     parameters = [
         Parameter(f"weights.{i}", shape, 1.0, 1.0, i < len(layers) - 1) for i, shape in layers
     ]
@@ -61,16 +82,25 @@ def graph_of(
     def add(kind, places=(), function="", skip=()):
         operations.append(Operation(kind, (len(operations), *skip), places, function))
 
+    def add_with(kind, number, decay=0.0, **shapes):
+        add(kind, tuple(range(len(parameters), len(parameters) + len(shapes))))
+        parameters.extend(Parameter(f"{n}.{number}", shapes[n], 1.0, decay) for n in shapes)
+
     if noise:
         add("noise")
-    for number, (fan_in, fan_out) in layers[:-1]:
+    if maps := inputs.maps:
+        add_with("periodic", 0, 0.5, frequencies=maps[1:], phases=maps[1:], maps=maps)
+    if inputs.scaled:
+        add_with("scale", 0, 2.0, scales=(fan_in,))
+    for number, (fan_in, fan_out) in layers:
         start = len(operations)
         add("dense", (number, len(layers) + number))
+        if number == 0 and (count := inputs.levels):
+            add_with("lookup", 0, 1.0, level_weights=(count, fan_out), level_scales=(count,))
+        if number == len(layers) - 1:
+            break
         if norm:
-            add("norm", (len(parameters), len(parameters) + 1))
-            parameters += [
-                Parameter(f"{name}.{number}", (fan_out,)) for name in ("gains", "shifts")
-            ]
+            add_with("norm", number, gains=(fan_out,), shifts=(fan_out,))
         add("activation", function=hidden)
         if number == sparse_layer:
             add("sparsity")
@@ -78,9 +108,8 @@ def graph_of(
             add("dropout")
         if residual and fan_in == fan_out:
             add("add", skip=(start,))
-    add("dense", (len(layers) - 1, 2 * len(layers) - 1))
     add("activation", function=output)
-    return Graph(sizes[0], tuple(operations), tuple(parameters))
+    return Graph(sizes[0] + inputs.levels, tuple(operations), tuple(parameters))
 
 
 def source_of(rows):
@@ -123,25 +152,28 @@ class Problem:
         norm=False,
         residual=False,
         sparse_layer=0,
+        inputs=PLAIN,
         **settings,
     ):
         random, objective = np.random.RandomState(seed), Objective(loss, 0.3, **settings)
         shape = (sizes, hidden, output, norm, residual)
         sparse_layer = sparse_layer if objective.sparsity_weight else None
-        graph = graph_of(*shape, objective.dropout, objective.noise, sparse_layer)
+        graph = graph_of(*shape, objective.dropout, objective.noise, sparse_layer, inputs)
         arrays = [
             random.randn(*p.shape) / np.sqrt(p.shape[0])
             if len(p.shape) == 2
-            else random.randn(*p.shape) / 4 + p.name.startswith("gains")
+            else random.randn(*p.shape) / 4 + ("gains" in p.name or "scales" in p.name)
             for p in graph.parameters
         ]
         X = random.randn(rows, sizes[0]) * (random.rand(rows, sizes[0]) < density) / 2
+        levels = random.randn(rows, inputs.levels)
+        X = np.hstack([X, levels * (random.rand(*levels.shape) * inputs.levels < 3)])
         T = random.rand(rows, sizes[-1]) * (random.rand(rows, sizes[-1]) < 0.8)
         if output == "softmax":
             T = random.dirichlet(np.ones(sizes[-1]), rows)
         return cls(
             graph,
-            graph_of(*shape),
+            graph_of(*shape, inputs=inputs),
             [array.astype(dtype) for array in arrays],
             objective,
             X.astype(dtype),
@@ -226,6 +258,18 @@ class Problem:
         loss, gradient = self.gradient(**options)
         expected_loss, expected, _ = self.expected_gradient()
         assert_close([loss, *gradient], [expected_loss, *expected], self.arrays[0].dtype)
+
+    def check_differences(self, step=1e-6):
+        """The gradient against the loss's central differences, in a direction for each array."""
+        random = np.random.RandomState(0)
+        for array, part in zip(self.arrays, self.gradient()[1], strict=True):
+            direction, start, losses = random.randn(*array.shape), array.copy(), []
+            for sign in (1, -1):
+                array[:] = start + sign * step * direction
+                losses.append(self.gradient()[0])
+            array[:] = start
+            slope = (losses[0] - losses[1]) / (2 * step)
+            assert (part * direction).sum() == pytest.approx(slope, rel=1e-6, abs=1e-8)
 
     def check_training(self, method, epochs=2, **options):
         arrays, losses = self.run(method, epochs, **options)

@@ -115,6 +115,29 @@ def _norm(run, function, x, gains, shifts):
     return gains * z + shifts, backward
 
 
+def _periodic(run, function, x, frequencies, phases, maps):
+    numbers = x[:, : len(frequencies), None]
+    angles = 2 * np.pi * (frequencies * numbers + phases)
+    values = np.einsum("rcf,vcf->rvc", np.cos(angles), maps)
+
+    def backward(g):
+        e = g[:, x.shape[1] :].reshape(values.shape)
+        by_phase = -2 * np.pi * np.sin(angles) * np.einsum("rvc,vcf->rcf", e, maps)
+        by_map = np.einsum("rvc,rcf->vcf", e, np.cos(angles))
+        return np.nan, (by_phase * numbers).sum(axis=0), by_phase.sum(axis=0), by_map
+
+    return np.hstack([x, values.reshape(len(x), -1)]), backward
+
+
+def _scale(run, function, x, scales):
+    return scales * x, lambda g: (scales * g, (g * x).sum(axis=0))
+
+
+def _lookup(run, function, x, weights, scales):
+    scaled = scales * run.levels
+    return x + scaled @ weights, lambda g: (g, scaled.T @ g, (run.levels * (g @ weights.T)).sum(0))
+
+
 def _activation(run, function, x):
     f, slope = ACTIVATIONS[function]
     return f(x), lambda g: (g * slope(x),)
@@ -153,6 +176,9 @@ def _sparsity(run, function, x):
 OPERATIONS = {
     "dense": _dense,
     "norm": _norm,
+    "periodic": _periodic,
+    "scale": _scale,
+    "lookup": _lookup,
     "activation": _activation,
     "dropout": _dropout,
     "noise": _noise,
@@ -164,7 +190,9 @@ OPERATIONS = {
 def forward(graph, arrays, X, objective=None, step=0):
     """The run, whose `values` are those of every buffer."""
     run = SimpleNamespace(objective=objective, step=step, dropouts=0, penalty=0, backwards=[])
-    run.values = [np.asarray(X, float)]
+    levels = sum(len(arrays[o.parameters[0]]) for o in graph.operations if o.kind == "lookup")
+    leading, run.levels = np.hsplit(np.asarray(X, float), [graph.inputs - levels])
+    run.values = [leading]
     for kind, inputs, places, function in graph.operations:
         operands = [run.values[i] for i in inputs] + [np.asarray(arrays[p], float) for p in places]
         output, backward = OPERATIONS[kind](run, function, *operands)

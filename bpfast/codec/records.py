@@ -61,6 +61,7 @@ def pair(first: rules.Rule, second: rules.Rule) -> rules.Rule:
 FLOAT = rules.Rule("a float", lambda value: isinstance(value, float | np.floating))
 TEXT = instance(str)
 MATRICES, VECTORS = list_of(array("f", (2,))), list_of(array("f"))
+PARAMETERS = list_of(array("f", (1, 2, 3)))
 LABELS = array("biufUTOMm")
 
 

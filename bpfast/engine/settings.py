@@ -25,6 +25,9 @@ class Operation(NamedTuple):
     ==========  ===============  ====================================================
     dense       weights, biases  x @ weights + biases
     norm        gains, shifts    gains * (x - mean) / sqrt(variance + 1e-5) + shifts
+    periodic    see below        x, and beside it the embedding of its first columns
+    scale       scales           scales * x
+    lookup      weights, scales  x + (scales * levels) @ weights
     activation                   function(x)
     dropout                      x * mask / (1 - Objective.dropout)
     noise                        x + Objective.noise * a standard normal draw
@@ -34,6 +37,13 @@ class Operation(NamedTuple):
 
     Each operation reads the buffer before its own. The other input of an "add" is an earlier
     buffer, which a dense operation reads too.
+
+    "periodic" has frequencies and phases of shape (c, F), and maps of shape (V, c, F). It adds V
+    groups of c columns. Column j of group v is the sum over the F features of
+    maps[v, j] * cos 2π(frequencies[j] * x[j] + phases[j]). No parameter may come before it.
+
+    The levels of a "lookup" are X's last columns, one for each row of its weights, and should be
+    mostly zeros. Buffer 0 is then the other columns.
     """
 
     kind: str

@@ -6,10 +6,9 @@ import numpy as np
 
 from bpfast import catalog
 from bpfast.data.arrays import FLOAT32, Array
-from bpfast.engine import Operation
 from bpfast.extras import require
 from bpfast.formats.models import still_network
-from bpfast.model.graph import graph_of
+from bpfast.model.graph import Architecture, graph_of
 from bpfast.version import VERSION
 
 if TYPE_CHECKING:
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
 
 # Old enough for every runtime in use, and new enough for Softmax to mean one axis.
 _OPSET, _IR_VERSION = 17, 8
-_OPERATORS = {"dense": "Gemm", "norm": "LayerNormalization", "add": "Add"}
+_OPERATORS = {"dense": "Gemm", "norm": "LayerNormalization", "add": "Add", "scale": "Mul"}
 
 
 class _Graph:
@@ -83,9 +82,7 @@ def network_to_onnx(model: Any, dtype: np.dtype) -> "onnx.ModelProto":
     architecture, graph = network.architecture(), _Graph(dtype)
     network.refuse_non_finite(graph.dtype)
     parameters = [graph.constant(array) for array in network.arrays_as(graph.dtype)]
-    buffers, sizes = ["X"], architecture.layer_sizes
-    for operation in graph_of(architecture).operations:
-        buffers.append(_add(graph, operation, buffers, parameters))
+    buffers, sizes = add_layers(graph, architecture, parameters, "X"), architecture.layer_sizes
     if hasattr(model, "classes_"):
         _classify(graph, buffers, sizes[-1], architecture.activations[-1], model.classes_)
     elif hasattr(model, "transform"):
@@ -110,12 +107,37 @@ def network_to_onnx(model: Any, dtype: np.dtype) -> "onnx.ModelProto":
     )
 
 
-def _add(graph: _Graph, operation: Operation, buffers: list[str], parameters: list[str]) -> str:
-    inputs = [buffers[number] for number in operation.inputs]
-    if operation.kind == "activation":
-        return catalog.ACTIVATIONS[operation.function].onnx(graph, *inputs)
-    own = [parameters[number] for number in operation.parameters]
-    return graph.node(_OPERATORS[operation.kind], *inputs, *own)
+def add_layers(graph: _Graph, layers: Architecture, parameters: list[str], x: str) -> list[str]:
+    """Add a network's operations on `x`, and return the names of their buffers."""
+    width = layers.layer_sizes[0]
+    buffers = [_columns(graph, x, 0, width - layers.levels) if layers.levels else x]
+    for kind, numbers, places, function in graph_of(layers).operations:
+        operands = [buffers[number] for number in numbers] + [parameters[at] for at in places]
+        if kind == "activation":
+            result = catalog.ACTIVATIONS[function].onnx(graph, *operands)
+        elif kind == "periodic":
+            result = _embed(graph, layers.embedding[1], *operands)
+        elif kind == "lookup":
+            sums, weights, scales = operands
+            scaled = graph.node("Mul", _columns(graph, x, width - layers.levels, width), scales)
+            result = graph.node("Gemm", scaled, weights, sums)
+        else:
+            result = graph.node(_OPERATORS[kind], *operands)
+        buffers.append(result)
+    return buffers
+
+
+def _columns(graph: _Graph, x: str, start: int, end: int) -> str:
+    return graph.node("Slice", x, *(graph.constant(np.array([n])) for n in (start, end, 1)))
+
+
+def _embed(graph: _Graph, columns: int, *operands: str) -> str:
+    x, frequencies, phases, maps = operands
+    numbers = graph.node("Unsqueeze", _columns(graph, x, 0, columns), graph.constant(np.array([2])))
+    turns = graph.node("Add", graph.node("Mul", numbers, frequencies), phases)
+    features = graph.node("Cos", graph.node("Mul", turns, graph.number(2 * np.pi)))
+    values = graph.node("Einsum", features, maps, equation="rcf,vcf->rvc")
+    return graph.node("Concat", x, graph.node("Flatten", values), axis=1)
 
 
 def _classify(

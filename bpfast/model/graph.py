@@ -18,6 +18,37 @@ class Architecture(NamedTuple):
     activations: tuple[str, ...]  # each layer's kernel, the output layer's last
     layer_norm: bool = False
     residual: bool = False
+    # How the first layer reads X, as the engine's "periodic", "scale" and "lookup" describe.
+    embedding: tuple[int, ...] = ()  # the shape of its maps
+    scaled: bool = False
+    levels: int = 0
+    factors: tuple[tuple[str, float, float], ...] = ()  # a parameter's name, rate and decay
+
+    @property
+    def shapes(self) -> list[tuple[int, int]]:
+        """Those of the layers' weights."""
+        inputs, *units = self.layer_sizes
+        embedded = math.prod(self.embedding[:2]) if self.embedding else 0
+        return list(pairwise([inputs - self.levels + embedded, *units]))
+
+
+def input_parameters(architecture: Architecture) -> list[Parameter]:
+    """Those of the embedding, then the inputs' scales, then those of the levels."""
+    maps, levels, (fan_in, units) = (
+        architecture.embedding,
+        architecture.levels,
+        architecture.shapes[0],
+    )
+    parameters = []
+    if maps:
+        parameters += [Parameter(f"{name}.0", maps[1:]) for name in ("frequencies", "phases")]
+        parameters += [Parameter("maps.0", maps, decay_factor=1.0)]
+    if architecture.scaled:
+        parameters += [Parameter("scales.0", (fan_in,), decay_factor=1.0)]
+    if levels:
+        parameters += [Parameter("level_weights.0", (levels, units), decay_factor=1.0)]
+        parameters += [Parameter("level_scales.0", (levels,), decay_factor=1.0)]
+    return parameters
 
 
 @lru_cache
@@ -30,9 +61,9 @@ def graph_of(
 ) -> Graph:
     """The graph of all layers, or of those in `part`. The last three are for training.
 
-    Its table holds all weights, then all biases, all gains and all shifts.
+    Its table holds all weights, then all biases, all gains, all shifts and `input_parameters`.
     """
-    shapes = list(pairwise(architecture.layer_sizes))
+    shapes = architecture.shapes
     layers = range(len(shapes)) if part is None else part
     hidden = [number for number in layers if number < len(shapes) - 1]
     normed = hidden if architecture.layer_norm else []
@@ -42,7 +73,13 @@ def graph_of(
     ]
     for name, numbers in (("biases", layers), ("gains", normed), ("shifts", normed)):
         parameters += [Parameter(f"{name}.{n}", shapes[n][1:]) for n in numbers]
+    if 0 in layers:
+        parameters += input_parameters(architecture)
     places = {parameter.name: place for place, parameter in enumerate(parameters)}
+    for name, rate, decay in architecture.factors:
+        if part is None or name in places:
+            at = places[name]
+            parameters[at] = parameters[at]._replace(rate_factor=rate, decay_factor=decay)
     operations: list[Operation] = []
 
     def then(kind: str, *names: str, function: str = "", also: tuple[int, ...] = ()) -> None:
@@ -51,9 +88,15 @@ def graph_of(
 
     if noise:
         then("noise")
+    if "maps.0" in places:
+        then("periodic", "frequencies.0", "phases.0", "maps.0")
+    if "scales.0" in places:
+        then("scale", "scales.0")
     for number in layers:
         start, (fan_in, fan_out) = len(operations), shapes[number]
         then("dense", f"weights.{number}", f"biases.{number}")
+        if number == 0 and architecture.levels:
+            then("lookup", "level_weights.0", "level_scales.0")
         if number in normed:
             then("norm", f"gains.{number}", f"shifts.{number}")
         then("activation", function=architecture.activations[number])
@@ -65,7 +108,7 @@ def graph_of(
             then("add", also=(start,))
     if operations[-1].kind != "activation":
         then("activation", function="identity")
-    return Graph(shapes[layers[0]][0], tuple(operations), tuple(parameters))
+    return Graph(architecture.layer_sizes[layers[0]], tuple(operations), tuple(parameters))
 
 
 @lru_cache

@@ -1,6 +1,7 @@
 """The model itself: plain arrays and the names of their activations, and prediction from them."""
 
 import copy
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
@@ -17,7 +18,7 @@ from bpfast.data.arrays import (
     as_source,
     refuse_non_finite,
 )
-from bpfast.model.graph import Architecture, graph_of, named
+from bpfast.model.graph import Architecture, graph_of, input_parameters, named
 from bpfast.threads import allowed_threads
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
 _Result = TypeVar("_Result")
 # The attributes that hold the parameters, in the order of the graph's table.
-GROUPS = ("weights", "biases", "gains", "shifts")
+GROUPS = ("weights", "biases", "gains", "shifts", "embedding", "scales", "levels")
 _HIDDEN = rules.one_of(*catalog.HIDDEN_ACTIVATIONS)
 SETTINGS = {
     "activation": _HIDDEN | rules.sequence_of(_HIDDEN),
@@ -55,6 +56,9 @@ class Layers(records.Record):
 
     `dtype` is the precision of training. Under ``precision="auto"`` it is None until then.
     `revision` holds a token, which training replaces whenever it writes to the arrays.
+
+    Only the tabular estimators fill the last three groups, which hold `input_parameters`, and set
+    `factors`, which is a setting of their training and is not saved.
     """
 
     _stored: ClassVar[Mapping[str, records.Field]] = {
@@ -64,9 +68,14 @@ class Layers(records.Record):
         "biases": records.Field(records.VECTORS),
         "gains": records.Field(records.VECTORS, []),
         "shifts": records.Field(records.VECTORS, []),
+        "embedding": records.Field(records.PARAMETERS, []),
+        "scales": records.Field(records.VECTORS, []),
+        "levels": records.Field(records.PARAMETERS, []),
         "dtype": records.Field(rules.NONE | records.instance(np.dtype)),
     }
     _caches: ClassVar[tuple[str, ...]] = ("_bindings", "_last_predictor", "revision")
+    _unsaved: ClassVar[tuple[str, ...]] = ("factors",)
+    factors: tuple[tuple[str, float, float], ...] = ()
     _bindings: Mapping[object, Binding] = {}
     _last_predictor: "tuple[tuple[object, ...], Predictor] | None" = None
     revision: list[object] = [None]  # noqa: RUF012 - only for snapshots, which nothing trains
@@ -86,6 +95,9 @@ class Layers(records.Record):
         normed = biases[:-1] if layer_norm else []
         self.gains = [np.ones_like(vector) for vector in normed]
         self.shifts = [np.zeros_like(vector) for vector in normed]
+        self.embedding: list[Array] = []
+        self.scales: list[Array] = []
+        self.levels: list[Array] = []
         self.activation = activation if isinstance(activation, str) else tuple(activation)
         self.output_activation = output_activation
         self.precision, self.n_threads = precision, n_threads
@@ -109,7 +121,12 @@ class Layers(records.Record):
     def groups(self, part: range | None = None) -> Sequence[list[Array]]:
         """The lists of `GROUPS`, for all layers or for those in `part`."""
         groups = self.weights, self.biases, self.gains, self.shifts
-        return groups if part is None else [group[part.start : part.stop] for group in groups]
+        first = self.embedding, self.scales, self.levels
+        if part is None:
+            return groups + first
+        return [group[part.start : part.stop] for group in groups] + [
+            group if part.start == 0 else [] for group in first
+        ]
 
     def grouped(self, arrays: list[Array]) -> dict[str, list[Array]]:
         """A value for each parameter, as the lists of `GROUPS`."""
@@ -162,7 +179,12 @@ class Layers(records.Record):
                     f"biases[{number}] has shape {vector}, but weights[{number}] has "
                     f"{shape[1]} columns."
                 )
-        return (matrices[0][0], *(shape[1] for shape in matrices))
+        inputs = matrices[0][0]
+        if self.embedding:
+            inputs -= math.prod(np.shape(self.embedding[-1])[:2])
+        if self.levels:
+            inputs += np.size(self.levels[-1])
+        return (inputs, *(shape[1] for shape in matrices))
 
     def architecture(self) -> Architecture:
         """What the layers compute, once their shapes and names are known to fit together."""
@@ -186,7 +208,26 @@ class Layers(records.Record):
             if (shapes := list(map(np.shape, vectors))) != wanted:
                 raise ValueError(f"{name} have the shapes {shapes}, but the layers need {wanted}.")
         kernels = tuple(catalog.ACTIVATIONS[name].kernel for name in names)
-        return Architecture(sizes, kernels, self.layer_norm, bool(self.residual))
+        whole = Architecture(sizes, kernels, self.layer_norm, bool(self.residual))
+        return self._with_inputs(whole) if any((*self.groups()[4:], self.factors)) else whole
+
+    def _with_inputs(self, architecture: Architecture) -> Architecture:
+        maps = np.shape(self.embedding[-1]) if self.embedding else ()
+        levels = np.size(self.levels[-1]) if self.levels else 0
+        architecture = architecture._replace(
+            embedding=maps, scaled=bool(self.scales), levels=levels, factors=self.factors
+        )
+        shapes = [np.shape(array) for array in self.embedding + self.scales + self.levels]
+        wanted = [parameter.shape for parameter in input_parameters(architecture)]
+        leading = architecture.layer_sizes[0] - levels
+        if shapes != wanted or (
+            maps and not (len(maps) == 3 and min(maps) > 0 and maps[1] <= leading)
+        ):
+            raise ValueError(
+                f"embedding, scales and levels have the shapes {shapes}, which do not fit each "
+                f"other and first weights of shape {architecture.shapes[0]}."
+            )
+        return architecture
 
     def arrays_as(self, dtype: np.dtype, part: range | None = None) -> list[Array]:
         """The parameters as the engine needs them: the same arrays, where they are."""
@@ -200,8 +241,14 @@ class Layers(records.Record):
     def bind(self, dtype: np.dtype, part: range | None = None, of_rows: bool = False) -> Binding:
         """The parameters in `dtype` or, `of_rows`, in the precision for rows of that dtype."""
         key = dtype.char, part, of_rows
-        settings = self.activation, self.output_activation, self.precision, self.residual
-        groups = self.groups(part) if part else (self.weights, self.biases, self.gains, self.shifts)
+        settings = (
+            self.activation,
+            self.output_activation,
+            self.precision,
+            self.residual,
+            self.factors,
+        )
+        groups = self.groups(part)
         binding = self._bindings.get(key)
         if binding and binding[0] == settings and binding[4].reads(*groups):
             return binding
@@ -228,7 +275,7 @@ class Layers(records.Record):
         """Raise a `ValueError` that names the first parameter that is not finite, if any."""
         for name, arrays in self.grouped(self.arrays_as(dtype)).items():
             for number, array in enumerate(arrays):
-                refuse_non_finite(np.atleast_2d(array), f"{name}[{number}]", dtype)
+                refuse_non_finite(array.reshape(-1, array.shape[-1]), f"{name}[{number}]", dtype)
 
     def count_threads(self) -> int:
         return allowed_threads(self.n_threads)
@@ -269,7 +316,15 @@ class Layers(records.Record):
         if (
             last
             and last[0] == key
-            and last[1].reads(self.weights, self.biases, self.gains, self.shifts)
+            and last[1].reads(
+                self.weights,
+                self.biases,
+                self.gains,
+                self.shifts,
+                self.embedding,
+                self.scales,
+                self.levels,
+            )
         ):
             predictor = last[1]
         else:

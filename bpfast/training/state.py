@@ -8,7 +8,7 @@ from numpy.random import RandomState
 
 from bpfast import rules
 from bpfast.codec import records
-from bpfast.codec.records import Field, array, instance, list_of, pair
+from bpfast.codec.records import PARAMETERS, Field, array, instance, list_of, pair
 from bpfast.data.arrays import Array
 from bpfast.model.layers import Layers
 
@@ -39,8 +39,8 @@ class TrainingState(records.Record, kind="TrainingState"):
         "dropout_seed": Field(rules.NONE | rules.number(0, 2**31)),
         "solver": Field(rules.NONE | records.TEXT),
         "steps": Field(rules.Rule("a count", lambda v: type(v) is int and 0 <= v < 2**62)),
-        "moments": Field(list_of(list_of(array("f", (1, 2)))), attribute="progress"),
-        "averaging": Field(list_of(list_of(array("f", (1, 2)))), []),
+        "moments": Field(list_of(PARAMETERS), attribute="progress"),
+        "averaging": Field(list_of(PARAMETERS), []),
         "curvature": Field(rules.NONE | array("f"), None),
     }
     _caches = ("sweep",)

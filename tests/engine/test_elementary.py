@@ -77,6 +77,15 @@ def test_the_normal_tail_is_within_the_stated_ulps(target, dtype, random):
     assert ulps(results, values, lambda x: mpmath.ncdf(-x) * mpmath.exp(x * x / 2)).max() <= 5
 
 
+@pytest.mark.parametrize(("name", "exact"), [("cosine", mpmath.cospi), ("sine", mpmath.sinpi)])
+def test_functions_of_turns_are_within_the_stated_ulps_of_one(target, dtype, random, name, exact):
+    turns = (random.uniform(-1, 1, 2000) * 2.0 ** random.choice([0, 4, 22], 2000)).astype(dtype)
+    results = turns.copy()
+    engine.kernels(dtype).apply_elementary(f"{name}_of_turns", results)
+    errors = results - np.array([exact(2 * float(x)) for x in turns], float)
+    assert abs(errors).max() <= 8 * np.finfo(dtype).eps
+
+
 def gelu(values):
     problem = Problem.draw((1, 1), 1, values.dtype, output="gelu")
     problem["weights.0"][:], problem["biases.0"][:] = 1, 0

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from problems import (
     SMOOTH_SOLVERS,
     SOLVERS,
+    Inputs,
     Problem,
     assert_close,
     assert_same_bits,
@@ -30,6 +31,7 @@ FEATURES = {
     "residual": {"residual": True},
     "dropout": {"dropout": 0.25, "dropout_seed": 5},
     "noise": {"noise": 0.3},
+    "scale": {"inputs": Inputs(scaled=True)},
     "smoothing": {"label_smoothing": 0.2},
     "sparsity": SPARSITY,
     "deep sparsity": {**SPARSITY, "sparse_layer": 1},
@@ -125,19 +127,11 @@ def test_one_pass_gives_the_gradient_and_the_inputs_signals(target, graph, rows,
 
 @pytest.mark.parametrize("feature", FEATURES)
 @pytest.mark.parametrize("hidden", ["gelu", "silu"])
-def test_gradients_are_the_central_differences_of_the_loss(feature, hidden, random):
+def test_gradients_are_the_central_differences_of_the_loss(feature, hidden):
     if "sparsity_weight" in FEATURES[feature]:
         hidden = "sigmoid"  # the term needs means between 0 and 1
     problem = Problem.draw((7, 7, 7, 3), 30, np.float64, hidden, alpha=0.2, **FEATURES[feature])
-    gradient, step = problem.gradient()[1], 1e-6
-    for array, part in zip(problem.arrays, gradient, strict=True):
-        direction, start, losses = random.randn(*array.shape), array.copy(), []
-        for sign in (1, -1):
-            array[:] = start + sign * step * direction
-            losses.append(problem.gradient()[0])
-        array[:] = start
-        slope = (losses[0] - losses[1]) / (2 * step)
-        assert (part * direction).sum() == pytest.approx(slope, rel=1e-6, abs=1e-8)
+    problem.check_differences()
 
 
 @pytest.mark.parametrize("batch_size", [1, 100, 1500])

@@ -14,11 +14,15 @@ cdef int TYPE_NUMBER = DTYPE.num
 
 
 cdef inline bint fits(array, const Entry* entry) noexcept:
-    cdef int last = entry.is_matrix
-    return (cnp.PyArray_Check(array) and cnp.PyArray_ISCARRAY_RO(array)
-            and cnp.PyArray_TYPE(array) == TYPE_NUMBER and cnp.PyArray_NDIM(array) == last + 1
-            and cnp.PyArray_DIM(array, last) == entry.width
-            and (not entry.is_matrix or cnp.PyArray_DIM(array, 0) == entry.height))
+    cdef int axis
+    if not (cnp.PyArray_Check(array) and cnp.PyArray_ISCARRAY_RO(array)
+            and cnp.PyArray_TYPE(array) == TYPE_NUMBER
+            and cnp.PyArray_NDIM(array) == entry.dimensions):
+        return False
+    for axis in range(entry.dimensions):
+        if cnp.PyArray_DIM(array, axis) != entry.shape[axis]:
+            return False
+    return True
 
 
 cdef inline real* values_in(list arrays, int at) noexcept:
@@ -40,11 +44,10 @@ cdef int check_arrays(const Program* program, graph, list arrays, bint writes) e
 
 cdef list new_arrays(const Program* program):
     cdef list arrays = []
-    cdef cnp.npy_intp[2] shape
     cdef const Entry* entry
     cdef int at
     for at in range(program.parameter_count):
         entry = &program.entries[at]
-        shape[0], shape[1] = entry.height if entry.is_matrix else entry.width, entry.width
-        arrays.append(cnp.PyArray_EMPTY(1 + entry.is_matrix, shape, TYPE_NUMBER, 0))
+        arrays.append(
+            cnp.PyArray_EMPTY(entry.dimensions, <cnp.npy_intp*>entry.shape, TYPE_NUMBER, 0))
     return arrays

@@ -37,6 +37,7 @@ cdef struct Prediction:
     Part** parts
     View x
     bint sparse              # X stays sparse in its buffer
+    int sparse_weights       # the matrix that sparse rows multiply, or NONE
     Selection selection
     Py_ssize_t capacity
     Py_ssize_t stored        # the most values in a block of a sparse X
@@ -57,7 +58,7 @@ cdef inline void take_weights(Prediction* p, Arena* arena, int at, Weights* weig
     cdef Panels* copy = &weights.panels
     weights.transposed = (entry.is_matrix and 2 * array.width <= LANES
                           and is_narrow(array.height, array.width)
-                          and not (p.sparse and entry.node == 0))
+                          and at != p.sparse_weights)
     if entry.is_matrix and not weights.transposed:
         copy[0] = array[0]
         return
@@ -84,6 +85,8 @@ cdef Rows* take_block(const Prediction* p, Arena* arena) noexcept nogil:
         rows.width, rows.stride, rows.extents = buffer.width, stride_for(buffer.width), NULL
         if at == 0 and p.sparse:
             rows[0] = take_sparse_rows(arena, p.capacity, buffer.width, p.stored)
+        elif buffer.sparse:
+            rows[0] = take_levels(p.program, arena, p.capacity)
         elif buffer.memory == at:
             rows.data = take_reals(arena, p.capacity * buffer.room)
         elif arena.memory != NULL:
@@ -152,10 +155,11 @@ cdef bint predict_block(Prediction* p, const Frame* frame, Part* parts, Span row
         return False
     for at in range(p.program.buffer_count):
         frame.buffers[at].height = block.end
-    gather(&p.x, Selection(p.selection.order, rows.begin, p.selection.end), block, frame.buffers[0])
+    gather_inputs(p.program, &p.x, Selection(p.selection.order, rows.begin, p.selection.end), block,
+                  frame.buffers)
     for at in range(last + 1):
         parts[at] = Part(Patch(block, Span(0, frame.buffers[nodes[at].y].width)), False, False)
-        if p.watches and nodes[at].split == BY_UNITS:
+        if p.watches and nodes[at].parameters[0] != NONE:
             forward(nodes, Span(first, at + 1), frame, parts, me)
             first = at + 1
             check = check_rows(&frame.buffers[nodes[at].y], check)
@@ -245,6 +249,9 @@ cdef class Predictor:
             self.arrays[at] = Panels(values_in(self.owners, at), entry.height, entry.width, True)
             if entry.is_matrix:
                 self.work += <double>(entry.height + 16) * padded(entry.width) / LANES
+            elif entry.dimensions > 1:
+                # An embedding's feature takes about as long as three for each of its parameters.
+                self.work += 3.0 * entry.width / LANES
 
     def __dealloc__(self):
         free(self.arrays)
@@ -290,16 +297,18 @@ cdef class Predictor:
         cdef double work = self.work, scan
         cdef const Panels* first
         p.watches, p.suspect = rows < FEW_ROWS, rows == 0
-        if p.sparse:
+        p.sparse_weights = program.sparse_weights if p.sparse or program.levels != NONE else NONE
+        if p.sparse_weights != NONE:
             # Sparse rows read only some of the first weights, whether they are watched or not.
-            first = &self.arrays[program.nodes[0].parameters[0]]
+            first = &self.arrays[p.sparse_weights]
             scan = <double>first.height * padded(first.width) / LANES
-            work += scan * (source.mean_stored() / first.height - 1)
+            # Finding a row's levels takes about as long as reading one in a vector of them.
+            work += scan * (source.mean_stored() / first.height if p.sparse else 1.0 / LANES) - scan
             if first.height * first.width > MOST_SCANNED_WEIGHTS and SCAN_ODDS * work * rows < scan:
                 p.watches = True
             elif not arrays_are_finite(first, 1):
                 return None
-        else:
+        if not p.sparse:
             widest = max(widest, program.inputs)
         p.program = &self.unfused.program if p.watches else &self.fused.program
         cdef cnp.npy_intp[2] shape = [rows, program.outputs + p.complement]

@@ -290,7 +290,7 @@ cdef class Workspace:
             if self.needs.sparse and np.bincount(order).max(initial=0) > 1:
                 raise ValueError("An order may not repeat a sparse row.")
         training.x, training.t, training.copies = x.view, t.view, copies
-        training.self_taught = x is t and not self.needs.sparse
+        training.self_taught = x is t and not self.needs.sparse and training.program.levels == NONE
         training.sample_weight = &sample_weight[0] if sample_weight is not None else NULL
         training.order = &order[0] if order is not None else NULL
         training.row_count = order.shape[0] if order is not None else height

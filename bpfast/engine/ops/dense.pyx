@@ -8,7 +8,7 @@ cdef void dense_forward(const Node* node, const Frame* frame, Patch patch) noexc
     cdef const Weights* weights = &frame.parameters[node.parameters[0]]
     cdef Product product = Product(
         a=&frame.buffers[node.x], b=&weights.panels, transposed=weights.transposed,
-        start=frame.parameters[node.parameters[1]].panels.data, start_stride=0,
+        start=values_of(node, frame, 1), start_stride=0,
         c=&frame.buffers[node.y], finish=RECTIFY if node.rectifies else STORE, gate=NULL)
     multiply(&product, patch, &frame.scratch)
 

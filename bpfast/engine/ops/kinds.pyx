@@ -1,6 +1,7 @@
 # Each kind of operation's passes, and the patches that they take.
 #
-# Needs: ops/node, ops/dense, ops/activation, ops/norm, ops/add, ops/noise, ops/sparsity
+# Needs: ops/node, ops/dense, ops/activation, ops/norm, ops/periodic, ops/scale, ops/lookup,
+#     ops/add, ops/noise, ops/sparsity
 
 
 cdef struct Kind:
@@ -18,6 +19,12 @@ cdef Kind kind_of(str name, str function) except *:
         return Kind(activation_forward, activation_backward, BY_ELEMENTS)
     if name == "norm":
         return Kind(norm_forward, norm_backward, BY_ROWS)
+    if name == "periodic":
+        return Kind(periodic_forward, periodic_backward, BY_ROWS)
+    if name == "scale":
+        return Kind(scale_forward, scale_backward, BY_ROWS)
+    if name == "lookup":
+        return Kind(lookup_forward, lookup_backward, BY_ROWS)
     if name == "add":
         return Kind(add_forward, NULL, BY_ELEMENTS)
     if name == "noise":

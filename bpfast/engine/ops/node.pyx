@@ -7,6 +7,9 @@
 # Needs: platform/sizes, matmul/layout, matmul/operands
 
 from libc.stdint cimport uint32_t
+from libc.string cimport memset
+
+from bpfast.engine.platform.simd cimport real
 
 cdef enum:
     NONE = -1                # in place of a buffer's number
@@ -42,7 +45,7 @@ cdef struct Node:
     Pass forward             # either is NULL where there is nothing to do
     Pass backward
     Split split
-    int[2] parameters        # places in frame.parameters
+    int[3] parameters        # places in frame.parameters
     int x                    # places in frame.buffers
     int other                # a second input
     int y
@@ -50,11 +53,21 @@ cdef struct Node:
     int dy
     int carried              # what dx starts from: another reader's error signals, or a penalty
     int[2] saved             # for the backward pass
-    int[2] sums              # each parameter's descent over each shard
+    int[3] sums              # each parameter's descent over each shard
     int function             # an activation's,
     int dropout              # and the number of the dropout that follows it, or 0
     bint rectifies           # a product ends with the ReLU above it,
     bint gates               # and its backward pass with the slope of the ReLU below it
+
+
+cdef inline real* values_of(const Node* node, const Frame* frame, int parameter) noexcept nogil:
+    return frame.parameters[node.parameters[parameter]].panels.data
+
+
+cdef inline real* cleared_sums(const Node* node, const Frame* frame, int parameter,
+                               Py_ssize_t shard) noexcept nogil:
+    cdef const Rows* sums = &frame.buffers[node.sums[parameter]]
+    return <real*>memset(row_of(sums, shard), 0, padded(sums.width) * sizeof(real))
 
 
 cdef inline Span shard_rows(const Frame* frame, Py_ssize_t shard) noexcept nogil:

@@ -4,8 +4,6 @@
 #
 # Needs: matmul/layout, matmul/product, ops/node
 
-from libc.string cimport memset
-
 from bpfast.engine.platform.simd cimport LANES, fma, load, real, splat, square_root, store, vec
 
 cdef double NORM_EPSILON = 1e-5
@@ -44,8 +42,8 @@ cdef inline void row_statistics(const Rows* x, Py_ssize_t first, int count, real
 cdef void norm_forward(const Node* node, const Frame* frame, Patch patch) noexcept nogil:
     # z = (x - mean) * scale        y = gains * z + shifts        Saves z and the scale.
     cdef Rows x = frame.buffers[node.x], y = frame.buffers[node.y]
-    cdef const real* gains = frame.parameters[node.parameters[0]].panels.data
-    cdef const real* shifts = frame.parameters[node.parameters[1]].panels.data
+    cdef const real* gains = values_of(node, frame, 0)
+    cdef const real* shifts = values_of(node, frame, 1)
     cdef bint saves = node.saved[0] != NONE
     cdef real[LANES] means, scales
     cdef Py_ssize_t first, row, column
@@ -69,7 +67,7 @@ cdef inline void norm_rows_backward(const Node* node, const Frame* frame, Py_ssi
                                     int count, real* gain_sums, real* shift_sums) noexcept nogil:
     cdef Rows dy = frame.buffers[node.dy], dx = frame.buffers[node.dx]
     cdef Rows z = frame.buffers[node.saved[0]], scales = frame.buffers[node.saved[1]]
-    cdef const real* gains = frame.parameters[node.parameters[0]].panels.data
+    cdef const real* gains = values_of(node, frame, 0)
     cdef vec[LANES] plain, weighted
     cdef real[LANES] plain_means, weighted_means
     cdef Py_ssize_t row, column
@@ -102,14 +100,14 @@ cdef inline void norm_rows_backward(const Node* node, const Frame* frame, Py_ssi
 cdef void norm_backward(const Node* node, const Frame* frame, Patch patch) noexcept nogil:
     # With e = gains * dy:        dx = scale * (e - mean(e) - z * mean(e * z))
     # The descent of the gains is the sum of dy * z over the rows, and that of the shifts of dy.
-    cdef Py_ssize_t shard, first, row_bytes = padded(frame.buffers[node.dy].width) * sizeof(real)
+    cdef Py_ssize_t shard, first
     cdef real* gain_sums
     cdef real* shift_sums
     cdef Span rows
     for shard in range(frame.shards.begin, frame.shards.end):
         rows = shard_rows(frame, shard)
-        gain_sums = <real*>memset(row_of(&frame.buffers[node.sums[0]], shard), 0, row_bytes)
-        shift_sums = <real*>memset(row_of(&frame.buffers[node.sums[1]], shard), 0, row_bytes)
+        gain_sums = cleared_sums(node, frame, 0, shard)
+        shift_sums = cleared_sums(node, frame, 1, shard)
         for first from rows.begin <= first < rows.end by LANES:
             norm_rows_backward(node, frame, first, lanes_left(rows.end, first), gain_sums,
                                shift_sums)

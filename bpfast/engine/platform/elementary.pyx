@@ -110,6 +110,51 @@ cdef inline vec polynomial(const double* coefficients, int count, vec x) noexcep
     return fma(one, x, other)
 
 
+cdef inline vec past_whole_turn(vec turns) noexcept nogil:
+    return turns - ((turns + splat(ROUNDER)) - splat(ROUNDER))
+
+
+cdef inline vec series_in_turns(const double* coefficients, int count, vec part) noexcept nogil:
+    # In powers of the square. Only turns too large to have a fraction leave a part above 1 / 2.
+    cdef vec square = minimum(splat(0.25), part * part), series = splat(coefficients[0])
+    cdef int term
+    for term in range(1, count):
+        series = fma(series, square, splat(coefficients[term]))
+    return series
+
+
+cdef inline vec cosine_of_turns(vec turns) noexcept nogil:
+    # cos(2 pi turns), interpolated at Chebyshev nodes. Within 8 ULP of 1, for up to 2^22 turns.
+    cdef double[7] single = [
+        6.52770596, -25.9668846, 60.1674298, -85.4501134, 64.9391159, -19.7392045, 1,
+    ]
+    cdef double[11] twice = [
+        0.003359676254891574, -0.03613799133425832, 0.2819245703565778, -1.7143738447256551,
+        7.903534122041613, -26.426256590531025, 60.24464136156249, -85.45681720637177,
+        64.93939402266314, -19.739208802178684, 1,
+    ]
+    cdef vec part = past_whole_turn(turns)
+    if MANTISSA_BITS < 52:
+        return series_in_turns(single, 7, part)
+    return series_in_turns(twice, 11, part)
+
+
+cdef inline vec sine_of_turns(vec turns) noexcept nogil:
+    # Likewise sin(2 pi turns).
+    cdef double[6] single = [
+        -12.4688186, 41.3413654, -76.6141403, 81.5999136, -41.3415883, 6.28318491,
+    ]
+    cdef double[11] twice = [
+        0.0010156363080426269, -0.011964299447466884, 0.10420677657784852, -0.7181176612406465,
+        3.8199519658163408, -15.094642523739662, 42.058693942058134, -76.70585975297274,
+        81.60524927607364, -41.34170224039975, 6.283185307179586,
+    ]
+    cdef vec part = past_whole_turn(turns)
+    if MANTISSA_BITS < 52:
+        return part * series_in_turns(single, 6, part)
+    return part * series_in_turns(twice, 11, part)
+
+
 cdef inline vec scaled_normal_tail(vec x) noexcept nogil:
     # P(Z > x) * exp(x^2 / 2) for a standard normal Z, from x = 0 to where P underflows: 14.5 in
     # float32 and 39 in float64. Over that range, these interpolate (x + 4) times the result at

@@ -51,6 +51,10 @@ cdef enum:
     # The fewest rows that are both whole tiles and whole vectors, on every target.
     ORTHOGONAL_BAND = 48
 
+# The values of an embedding that are made at once, which 16 registers hold with their maps.
+cdef enum:
+    EMBEDDED_VALUES = 3
+
 # Skipping zeros.
 cdef enum:
     # It has a price, which is paid back if at most this share of the terms is left, in a product

@@ -10,12 +10,15 @@ from bpfast.engine.platform.simd cimport (
     LANES,
     load,
     load_first,
+    lowest_bit,
+    nonzero_lanes,
     prefetch,
     real,
     splat,
     store,
     store_first,
     vec,
+    word,
 )
 from bpfast.engine.rows.source cimport (
     EXPANDED,
@@ -96,8 +99,7 @@ cdef void gather_expanded(const View* view, Selection selection, Span rows,
     cdef vec rise, height = splat(view.ramp_height)
     cdef int count
     for row in range(rows.begin, rows.end):
-        if row + 4 < rows.end:
-            prefetch(view.values + selected(&selection, row + 4) * view.row_bytes)
+        prefetch(row_at(view, &selection, row + 4))
         values = <const real*>(view.values + selected(&selection, row) * view.row_bytes)
         wide = row_of(&target, row)
         for column from starts[view.ramped] & -LANES <= column < target.width by LANES:
@@ -168,3 +170,24 @@ cdef inline void gather(const View* view, Selection selection, Span rows,
         gather_native(view[0], selection, rows, target)
     else:
         gather_converted(view, selection, rows, target)
+
+
+cdef void gather_levels(const View* view, Selection selection, Span rows, Rows leading,
+                        Rows levels) noexcept nogil:
+    # The leading columns to dense rows, and the rest to sparse ones. Each row is gathered whole
+    # where its levels will lie, so those need the room of whole rows.
+    cdef Py_ssize_t row, column, at, first, place = rows.begin * stride_for(view.width)
+    cdef const real* values
+    cdef word live
+    for row in range(rows.begin, rows.end):
+        first, values = place, levels.data + place + leading.width
+        gather(view, Selection(selection.order, selection.first + row, selection.end), Span(0, 1),
+               rows_at(levels.data + first, 1, view.width))
+        copy_padded(row_of(&leading, row), levels.data + first, leading.width)
+        for column from 0 <= column < levels.width by LANES:
+            live = nonzero_lanes(load_first(values + column, lanes_left(levels.width, column)))
+            while live:
+                at, live = column + lowest_bit(live), live & (live - 1)
+                levels.data[place], levels.index[place] = values[at], <int>at
+                place += 1
+        levels.extents[row] = Span(first, place)

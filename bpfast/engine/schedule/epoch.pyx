@@ -87,7 +87,8 @@ cdef void learn(const Training* t, Worker* w, Step* step, const Rates* rates,
     # The second phase.
     cdef int at
     if t.sparse_columns.extents != NULL:
-        transpose_sparse(&w.frame.buffers[0], w.shares[t.program.nodes[0].parameters[0]].patch.rows,
+        at = t.program.sparse_weights
+        transpose_sparse(&w.frame.buffers[t.program.entries[at].left], w.shares[at].patch.rows,
                          &t.sparse_columns)
     for at in range(t.program.parameter_count):
         scale_for(&t.parameters[at], step, rates)

@@ -33,12 +33,15 @@ cdef Py_ssize_t count_block_rows(const Program* program, Py_ssize_t batch_size,
 
 cdef void take_buffers(Training* t, const Needs* needs, Arena* arena) noexcept nogil:
     cdef const Buffer* buffer
+    cdef Py_ssize_t levels
     cdef int at
     for at in range(t.program.buffer_count):
         buffer = &t.program.buffers[at]
         if at == 0 and needs.sparse:
             t.buffers[0] = take_sparse_rows(arena, t.capacity, buffer.width, needs.stored)
             t.sparse_columns = take_sparse_rows(arena, buffer.width, t.capacity, needs.stored)
+        elif buffer.sparse:
+            t.buffers[at] = take_levels(&t.program, arena, t.capacity)
         elif buffer.height == ONE_ROW:
             t.buffers[at] = rows_at(take_zero_reals(arena, padded(buffer.width)), 1, buffer.width)
             t.buffers[at].stride = 0
@@ -46,6 +49,9 @@ cdef void take_buffers(Training* t, const Needs* needs, Arena* arena) noexcept n
             t.buffers[at] = take_rows(
                 arena, t.capacity if buffer.height == EACH_ROW else count_shards(t.capacity),
                 buffer.width)
+    if t.program.levels != NONE and t.goal >= GRADIENT:
+        levels = t.buffers[t.program.levels].width
+        t.sparse_columns = take_sparse_rows(arena, levels, t.capacity, t.capacity * levels)
 
 
 cdef void take_parameter(Training* t, const Needs* needs, Arena* arena, int at) noexcept nogil:
@@ -53,7 +59,8 @@ cdef void take_parameter(Training* t, const Needs* needs, Arena* arena, int at) 
     cdef const Node* node = &t.program.nodes[entry.node]
     cdef Parameter* p = &t.parameters[at]
     cdef Py_ssize_t fan_in = t.buffers[node.x].width, fan_out = t.buffers[node.y].width
-    cdef bint sparse = needs.sparse and node.x == 0
+    cdef bint sparse = ((needs.sparse or t.program.levels != NONE)
+                        and node.parameters[0] == t.program.sparse_weights)
     cdef Panels direction
     cdef int moment
     p.rate_factor, p.decay_factor, p.shards = entry.rate_factor, entry.decay_factor, 1

@@ -4,6 +4,7 @@ Training, prediction and compiled callers all run what `plan_graph` returns. It 
 operations are neighbours.
 """
 
+import math
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
@@ -27,11 +28,16 @@ class Traits(NamedTuple):
     forward: bool = True  # with no such pass, y is x
     backward: bool = True  # with no such pass, dx is dy
     keeps_input: bool = False  # its gradient reads x
+    multiplies: bool = False  # its first parameter is the matrix of a product
+    writes_dx: bool = True  # if not, its backward pass is only for its parameters
 
 
 TRAITS = {
-    "dense": Traits(parameters=2, in_place=False, keeps_input=True),
+    "dense": Traits(parameters=2, in_place=False, keeps_input=True, multiplies=True),
     "norm": Traits(parameters=2),
+    "periodic": Traits(parameters=3, in_place=False, keeps_input=True, writes_dx=False),
+    "scale": Traits(parameters=1, keeps_input=True),
+    "lookup": Traits(parameters=2, multiplies=True, writes_dx=False),
     "activation": Traits(),
     "dropout": Traits(),
     "noise": Traits(backward=False),
@@ -47,6 +53,7 @@ class Buffer:
     width: int
     height: str = "block"  # a row for each row of the "block", for each "shard", or just "one"
     memory: int = NONE  # the first buffer that lies in the same memory
+    sparse: bool = False
 
 
 @dataclass
@@ -80,25 +87,29 @@ class Layout:
 
     widths: list[int]  # of the graph's buffers
     nodes: list[Node]
+    level_count: int  # X's columns that are not in buffer 0
+    levels: int = NONE  # the buffer that they are in
     buffers: list[Buffer] = field(default_factory=list)
     # For each parameter, the buffers whose product is its descent, as in matmul/descent.pyx.
     factors: dict[int, tuple[int, int]] = field(default_factory=dict)
     # For some of the graph's buffers, the buffer that holds their error signals after a step.
     signals: dict[int, int] = field(default_factory=dict)
 
-    def add_buffer(self, width: int, height: str = "block") -> int:
-        self.buffers.append(Buffer(width, height, len(self.buffers)))
+    def add_buffer(self, width: int, height: str = "block", sparse: bool = False) -> int:
+        self.buffers.append(Buffer(width, height, len(self.buffers), sparse))
         return len(self.buffers) - 1
 
     @property
     def takes_sparse_rows(self) -> bool:
         """Whether only a product reads X. If not, sparse rows are gathered as dense ones."""
-        return self.nodes[0].kind == "dense" and all(node.skip != 0 for node in self.nodes)
+        is_skipped = any(node.skip == 0 for node in self.nodes)
+        return self.nodes[0].kind == "dense" and not is_skipped and not self.level_count
 
 
 def plan_graph(graph: Graph, goal: str, saving_functions: frozenset[str]) -> Layout:
     """`saving_functions` are the activations whose slope does not follow from their output."""
-    layout = Layout(_widths(graph), _nodes(graph))
+    widths = _widths(graph)
+    layout = Layout(widths, _nodes(graph), graph.inputs - widths[0])
     if goal != "check":
         _fuse(layout.nodes)
     _place_values(layout, goal, saving_functions)
@@ -107,7 +118,7 @@ def plan_graph(graph: Graph, goal: str, saving_functions: frozenset[str]) -> Lay
     elif goal == "loss":
         layout.nodes[-1].dx = layout.add_buffer(layout.widths[-1])
     else:
-        _place_error_signals(layout, goal)
+        _place_error_signals(graph, layout, goal)
     return layout
 
 
@@ -118,6 +129,13 @@ def _output_width(graph: Graph, operation: Operation, widths: list[int]) -> int:
     if operation.kind == "dense":
         fan_out = max((1, *shapes[0][-1:]))
         width, needed = fan_out, [(width, fan_out), (fan_out,)]
+    elif operation.kind == "lookup":
+        levels = max((1, *shapes[0][:1]))
+        needed = [(levels, width), (levels,)]
+    elif operation.kind == "periodic":
+        values, columns, features = (max(1, size) for size in (*shapes[2], 1, 1, 1)[:3])
+        each = (min(columns, width), features)
+        width, needed = width + values * columns, [each, each, (values, *each)]
     if shapes != needed:
         raise ValueError(f"{operation} has parameters of shapes {shapes}, but needs {needed}.")
     if any(widths[buffer] != widths[-1] for buffer in operation.inputs):
@@ -131,11 +149,17 @@ def _widths(graph: Graph) -> list[int]:
     kinds = [operation.kind for operation in operations]
     if graph.inputs < 1 or "dense" not in kinds or kinds[-1] != "activation":
         raise ValueError("A graph needs inputs and a dense operation, and ends with an activation.")
-    if kinds.count("sparsity") > 1:
-        raise ValueError("A graph may have only one sparsity operation.")
+    if kinds.count("sparsity") + kinds.count("lookup") > 1:
+        raise ValueError("A graph may have only one sparsity operation or one lookup.")
     places = sorted(place for operation in operations for place in operation.parameters)
     if places != list(range(len(graph.parameters))):
         raise ValueError("Each parameter must belong to exactly one operation.")
+    if "periodic" in [operation.kind for operation in operations if operation.parameters][1:]:
+        raise ValueError("No operation with parameters may come before a periodic one.")
+    for lookup in (o for o in operations if o.kind == "lookup" and o.parameters):
+        widths[0] -= sum(graph.parameters[lookup.parameters[0]].shape[:1])
+        if widths[0] < 1:
+            raise ValueError(f"{lookup} must leave at least one of X's columns to buffer 0.")
     skippable: set[int] = set()
     for number, operation in enumerate(operations):
         if operation.kind not in TRAITS:
@@ -190,7 +214,7 @@ def _fuse(nodes: list[Node]) -> None:
     nodes[:] = [node for node in nodes if node.source not in merged]
     skips = {node.skip for node in nodes}
     for first, second in pairwise(nodes[:-1]):
-        if first.kind == "dense" and _is_relu(second):
+        if TRAITS[first.kind].multiplies and _is_relu(second):
             first.rectifies, second.forward = True, False
         if first.kind == "sparsity" and second.kind == "dense" and first.result not in skips:
             # The product starts from the penalty, as it would from a skip's error signals.
@@ -215,6 +239,10 @@ def _place_values(layout: Layout, goal: str, saving_functions: frozenset[str]) -
         node.y = values[node.result] = node.x if in_place else layout.add_buffer(width)
         if node.kind == "sparsity":
             node.saved = (layout.add_buffer(width, "one"),)
+        elif node.kind == "lookup":
+            node.other = layout.levels = layout.add_buffer(layout.level_count, sparse=True)
+            if goes_back:
+                node.saved = (layout.add_buffer(layout.level_count, sparse=True),)
         elif not goes_back or node is layout.nodes[-1]:
             continue
         elif node.kind == "norm":
@@ -227,13 +255,15 @@ def _place_values(layout: Layout, goal: str, saving_functions: frozenset[str]) -
         raise ValueError("A softmax writes over its input, which may not be another activation's.")
 
 
-def _place_error_signals(layout: Layout, goal: str) -> None:
+def _place_error_signals(graph: Graph, layout: Layout, goal: str) -> None:
     """Likewise, from the loss down to the first parameter or, to keep the signals, to X."""
     *nodes, last = layout.nodes
     keeps_signals = goal in KEEPING_SIGNALS
     lowest = min(node.result for node in nodes if node.parameters)
     if goal in ("signals", "backward"):
         lowest = 0
+        if not all(TRAITS[node.kind].writes_dx for node in nodes):
+            raise ValueError("No error signals reach X through a periodic operation or a lookup.")
     signals = last.dx = layout.add_buffer(layout.widths[-1])
     layout.signals[last.source] = signals
     kept = {signals} if keeps_signals else set()
@@ -246,16 +276,20 @@ def _place_error_signals(layout: Layout, goal: str) -> None:
             weights, biases = node.parameters
             layout.factors |= {weights: (node.x, node.dy), biases: (NONE, node.dy)}
         elif node.parameters:
-            # Its backward pass sums each parameter's descent over each shard.
-            node.sums = tuple(layout.add_buffer(width, "shard") for _ in node.parameters)
-            layout.factors |= {
-                p: (NONE, s) for p, s in zip(node.parameters, node.sums, strict=True)
-            }
+            if node.kind == "lookup":
+                kept.add(node.dy)
+                layout.factors[node.parameters[0]] = (node.saved[0], node.dy)
+            # Its backward pass sums each other parameter's descent over each shard.
+            for place in node.parameters:
+                if place not in layout.factors:
+                    size = math.prod(graph.parameters[place].shape)
+                    layout.factors[place] = (NONE, layout.add_buffer(size, "shard"))
+            node.sums = tuple(layout.factors[place][1] for place in node.parameters)
         elif node.skip != NONE:
             skipped[node.skip] = node.dy
         if node.source < lowest and not node.sums:
             node.backward = False
-        if node.backward:
+        if node.backward and TRAITS[node.kind].writes_dx:
             node.carried = skipped.pop(node.source, NONE)
             signals = node.dy if TRAITS[node.kind].in_place else node.carried
             if signals == NONE or signals in kept or signals in skipped.values():
@@ -274,6 +308,6 @@ def _share_memory(layout: Layout) -> None:
     for node in layout.nodes:
         if node.y != node.x and vacant:
             layout.buffers[node.y].memory = vacant.pop()
-        for buffer in {node.x, node.other} - {node.y, NONE}:
+        for buffer in {node.x, node.other} - {node.y, layout.levels, NONE}:
             if buffer and last_reader[buffer] is node:
                 vacant.append(layout.buffers[buffer].memory)

@@ -1,13 +1,17 @@
 # The planner's result as C arrays. A program never changes, so threads and calls share it.
 #
-# Needs: platform/sizes, matmul/layout, ops/node, ops/activation, ops/kinds
+# Needs: platform/sizes, platform/arena, matmul/layout, rows/gather, ops/node, ops/activation,
+#     ops/kinds
 
 cimport cython
 from libc.stdlib cimport calloc, free
 
-from functools import lru_cache
+from bpfast.engine.rows.source cimport View
 
-from bpfast.engine.schedule.planner import plan_graph
+from functools import lru_cache
+from math import prod
+
+from bpfast.engine.schedule.planner import TRAITS, plan_graph
 
 
 cdef enum Height:
@@ -20,12 +24,15 @@ cdef dict HEIGHTS = {"block": EACH_ROW, "shard": EACH_SHARD, "one": ONE_ROW}
 cdef struct Buffer:
     Py_ssize_t width
     Height height
+    bint sparse
     int memory               # the first buffer that lies in the same memory
     Py_ssize_t room          # in that first one, the longest stride among them
 
 
 cdef struct Entry:
-    # A row of the graph's table of parameters. A vector is one row high.
+    # A row of the graph's table of parameters. All but a product's matrix are one row high.
+    int dimensions           # of the user's array
+    Py_ssize_t[3] shape
     bint is_matrix
     Py_ssize_t height
     Py_ssize_t width
@@ -49,6 +56,21 @@ cdef struct Program:
     Py_ssize_t widest        # of the buffers after X
     int sparsity             # the node of that operation, or NONE
     bint takes_sparse_rows
+    int levels               # the buffer of a lookup's sparse rows, or NONE
+    int sparse_weights       # the matrix that those multiply, or else a sparse X
+
+
+cdef inline Rows take_levels(const Program* program, Arena* arena, Py_ssize_t rows) noexcept nogil:
+    return take_sparse_rows(arena, rows, program.buffers[program.levels].width,
+                            rows * stride_for(program.inputs))
+
+
+cdef inline void gather_inputs(const Program* program, const View* x, Selection selection,
+                               Span rows, const Rows* buffers) noexcept nogil:
+    if program.levels == NONE:
+        gather(x, selection, rows, buffers[0])
+    else:
+        gather_levels(x, selection, rows, buffers[0], buffers[program.levels])
 
 
 cdef object look_up(dict table, name, str what):
@@ -65,8 +87,8 @@ cdef Node node_from(node) except *:
     result.split, result.rectifies, result.gates = kind.split, node.rectifies, node.gates
     result.x, result.other, result.y = node.x, node.other, node.y
     result.dx, result.dy, result.carried = node.dx, node.dy, node.carried
-    result.parameters = (*node.parameters, NONE, NONE)[:2]
-    result.saved, result.sums = (*node.saved, NONE, NONE)[:2], (*node.sums, NONE, NONE)[:2]
+    result.parameters = (*node.parameters, NONE, NONE, NONE)[:3]
+    result.saved, result.sums = (*node.saved, NONE, NONE)[:2], (*node.sums, NONE, NONE, NONE)[:3]
     result.function, result.dropout = IDENTITY, node.dropout
     if node.kind == "activation":
         result.function = look_up(ACTIVATIONS, node.function, "activation")
@@ -95,24 +117,30 @@ cdef class PlannedGraph:
         program.parameter_count, program.sparsity = len(graph.parameters), NONE
         program.inputs, program.outputs = graph.inputs, layout.widths[len(layout.widths) - 1]
         program.widest, program.takes_sparse_rows = max(layout.widths[1:]), layout.takes_sparse_rows
+        program.levels = layout.levels
         program.nodes = <Node*>calloc(program.node_count, sizeof(Node))
         program.buffers = <Buffer*>calloc(program.buffer_count, sizeof(Buffer))
         program.entries = <Entry*>calloc(program.parameter_count, sizeof(Entry))
         if program.nodes == NULL or program.buffers == NULL or program.entries == NULL:
             raise MemoryError(f"Could not allocate {program.node_count} operations.")
         for at, buffer in enumerate(layout.buffers):
-            program.buffers[at] = Buffer(buffer.width, HEIGHTS[buffer.height], buffer.memory, 0)
+            program.buffers[at] = Buffer(buffer.width, HEIGHTS[buffer.height], buffer.sparse,
+                                         buffer.memory, 0)
             first = &program.buffers[program.buffers[at].memory]
             first.room = max(first.room, stride_for(buffer.width))
         for at, node in enumerate(layout.nodes):
             program.nodes[at] = node_from(node)
             if node.kind == "sparsity":
                 program.sparsity = at
+            if at == 0 or node.kind == "lookup":
+                program.sparse_weights = program.nodes[at].parameters[0]
             for place in node.parameters:
                 entry, parameter = &program.entries[<int>place], graph.parameters[place]
-                entry.node, entry.is_matrix = at, len(parameter.shape) == 2
+                entry.node, entry.dimensions = at, len(parameter.shape)
+                entry.shape = (*parameter.shape, 1, 1)[:3]
+                entry.is_matrix = TRAITS[node.kind].multiplies and place == node.parameters[0]
                 entry.height = parameter.shape[0] if entry.is_matrix else 1
-                entry.width = parameter.shape[<int>entry.is_matrix]
+                entry.width = prod(parameter.shape) // entry.height
                 entry.rate_factor = parameter.rate_factor
                 entry.decay_factor = parameter.decay_factor
                 entry.hidden_matrix = entry.is_matrix and parameter.hidden_matrix

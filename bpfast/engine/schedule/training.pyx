@@ -77,7 +77,7 @@ cdef struct Training:
     Rows* buffers
     Parameter* parameters
     Worker** workers
-    Rows sparse_columns      # the transpose of a sparse block of X
+    Rows sparse_columns      # the transpose of a sparse block of X, or of its scaled levels
     double* losses           # for each shard
     Rows output_weights
     Sparsity sparsity

@@ -74,7 +74,7 @@ cdef Part next_part(const Training* t, Worker* w, const Node* node, Part last, b
 cdef void assign_passes(const Training* t, Worker* w, const Member* me) noexcept nogil:
     cdef const Node* nodes = t.program.nodes
     cdef int at, last = t.program.node_count - 1
-    cdef Part part = Part(Patch(w.rows, Span(0, t.program.inputs)), False, False)
+    cdef Part part = Part(Patch(w.rows, Span(0, t.buffers[0].width)), False, False)
     for at in range(last):
         part = next_part(t, w, &nodes[at], part, False, me)
         w.forward[at] = part
@@ -150,7 +150,7 @@ cdef void move_to_rooms(const Training* t, Worker* w) noexcept nogil:
     for at in range(t.program.buffer_count):
         if w.rooms[at] != NULL and not w.is_common[at]:
             buffers[at].data = w.rooms[at] - w.rows.begin * buffers[at].stride
-    if w.forward[0].shared and is_small_input(&t.buffers[0]):
+    if w.forward[0].shared and is_small_input(&t.buffers[0]) and t.program.levels == NONE:
         w.gathered, w.forward[0].waits = Span(0, buffers[0].height), False
         if w.rooms[0] != NULL:
             buffers[0].data = w.rooms[0]
@@ -174,4 +174,4 @@ cdef inline void load_inputs(const Training* t, Worker* w, const Block* block, i
         assign(t, w, block.rows, me)
     w.frame.random = Randomness(t.settings.dropout, t.settings.noise,
                                 mix(mix(t.settings.seed) + <uint32_t>steps), place_in_batch(block))
-    gather(&t.x, block.selection, w.gathered, w.frame.buffers[0])
+    gather_inputs(&t.program, &t.x, block.selection, w.gathered, w.frame.buffers)
