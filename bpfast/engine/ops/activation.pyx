@@ -182,7 +182,10 @@ cdef inline void rows_times_slope(Activation activation, const Node* node, const
             key = row_key(&frame.random, node.dropout, row)
         for column from patch.columns.begin <= column < patch.columns.end by LANES:
             memo, error = load(row_of(&memos, row) + column), load(row_of(&dy, row) + column)
-            if drops:
+            if drops and activation == RELU:
+                # A unit that was dropped has no slope, so the mask need not be drawn again.
+                error = error * splat(1 / keep)
+            elif drops:
                 memo, error = memo * undone, error * dropout_factors(keep, key, column)
             store(row_of(&dx, row) + column, times_slope(activation, memo, error))
 
@@ -193,6 +196,8 @@ cdef void activation_backward(const Node* node, const Frame* frame, Patch patch)
     if node.saved[0] != NONE and not drops:
         # Every saved slope is used alike, by a product that is cheaper than the choice of function.
         rows_times_slope(GELU, node, frame, patch, False)
+    elif node.function == RELU and drops:
+        rows_times_slope(RELU, node, frame, patch, True)
     else:
         rows_times_slope(<Activation>node.function, node, frame, patch, drops)
 

@@ -88,6 +88,15 @@ cdef void gather_sparse(const View* view, const Selection* selection, Span rows,
         place += count
 
 
+cdef inline Py_ssize_t coded_column(const View* view, const real* values,
+                                    Py_ssize_t at) noexcept nogil:
+    # Where a row's code has its 1, or -1 for nowhere.
+    cdef real code = values[view.copied + at]
+    if 0 <= code < view.starts[at + 1] - view.starts[at]:
+        return view.starts[at] + <Py_ssize_t>code
+    return -1
+
+
 cdef void gather_expanded(const View* view, Selection selection, Span rows,
                           Rows target) noexcept nogil:
     cdef const int32_t* starts = view.starts
@@ -106,16 +115,16 @@ cdef void gather_expanded(const View* view, Selection selection, Span rows,
             store(wide + column, splat(0))
         if view.copied:
             copy_padded(wide, values, view.copied)
-        values += view.copied
         for at in range(view.ramped):
             for column from starts[at] <= column < starts[at + 1] by LANES:
                 count, knot = lanes_left(starts[at + 1], column), knots + column - view.copied
-                rise = splat(values[at]) - load_first(knot, count)
+                rise = splat(values[view.copied + at]) - load_first(knot, count)
                 rise = clamp(rise * load_first(knot + ramps, count), splat(0), height)
                 store_first(wide + column, rise + load_first(knot + 2 * ramps, count), count)
         for at in range(view.ramped, view.ramped + view.coded):
-            if 0 <= values[at] < starts[at + 1] - starts[at]:
-                wide[starts[at] + <Py_ssize_t>values[at]] = 1
+            column = coded_column(view, values, at)
+            if column >= 0:
+                wide[column] = 1
 
 
 cdef int check_readable(const View* view) except -1:
@@ -172,22 +181,33 @@ cdef inline void gather(const View* view, Selection selection, Span rows,
         gather_converted(view, selection, rows, target)
 
 
-cdef void gather_levels(const View* view, Selection selection, Span rows, Rows leading,
+cdef inline Py_ssize_t append_level(const Rows* levels, Py_ssize_t place, Py_ssize_t column,
+                                    real value) noexcept nogil:
+    levels.data[place], levels.index[place] = value, <int>column
+    return place + 1
+
+
+cdef void gather_levels(View view, Selection selection, Span rows, Rows leading,
                         Rows levels) noexcept nogil:
     # The leading columns to dense rows, and the rest to sparse ones. Each row is gathered whole
-    # where its levels will lie, so those need the room of whole rows.
-    cdef Py_ssize_t row, column, at, first, place = rows.begin * stride_for(view.width)
+    # where its levels will lie, so those need the room of whole rows. Codes are never widened.
+    cdef Py_ssize_t row, column, at, first, codes = 0, place = rows.begin * stride_for(view.width)
     cdef const real* values
     cdef word live
+    if view.form == EXPANDED and view.starts[view.ramped] >= leading.width:
+        codes, view.coded, view.width = view.coded, 0, view.starts[view.ramped]
     for row in range(rows.begin, rows.end):
-        first, values = place, levels.data + place + leading.width
-        gather(view, Selection(selection.order, selection.first + row, selection.end), Span(0, 1),
+        first, values = place, levels.data + place
+        gather(&view, Selection(selection.order, selection.first + row, selection.end), Span(0, 1),
                rows_at(levels.data + first, 1, view.width))
-        copy_padded(row_of(&leading, row), levels.data + first, leading.width)
-        for column from 0 <= column < levels.width by LANES:
-            live = nonzero_lanes(load_first(values + column, lanes_left(levels.width, column)))
+        copy_padded(row_of(&leading, row), values, leading.width)
+        for column from leading.width <= column < view.width by LANES:
+            live = nonzero_lanes(load_first(values + column, lanes_left(view.width, column)))
             while live:
                 at, live = column + lowest_bit(live), live & (live - 1)
-                levels.data[place], levels.index[place] = values[at], <int>at
-                place += 1
+                place = append_level(&levels, place, at - leading.width, values[at])
+        for at in range(view.ramped, view.ramped + codes):
+            column = coded_column(&view, <const real*>row_at(&view, &selection, row), at)
+            if column >= 0:
+                place = append_level(&levels, place, column - leading.width, 1)
         levels.extents[row] = Span(first, place)

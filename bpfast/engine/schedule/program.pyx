@@ -70,7 +70,7 @@ cdef inline void gather_inputs(const Program* program, const View* x, Selection 
     if program.levels == NONE:
         gather(x, selection, rows, buffers[0])
     else:
-        gather_levels(x, selection, rows, buffers[0], buffers[program.levels])
+        gather_levels(x[0], selection, rows, buffers[0], buffers[program.levels])
 
 
 cdef object look_up(dict table, name, str what):
