@@ -20,6 +20,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import bpfast
 from bpfast import threads
+from bpfast.engine.platform import team
 
 LARGE = {"hidden_layer_sizes": (200, 200), "max_iter": 3}
 
@@ -212,17 +213,41 @@ def test_ctrl_c_before_training_begins_leaves_the_old_model():
     assert model.predict(X).shape == y.shape
 
 
-def test_no_thread_outlives_a_call_and_denormals_still_work(four_cores):
-    before = psutil.Process().num_threads()
-    X, y = make(rows=3000)
-    mlp(bpfast, **LARGE).fit(X, y).predict(X)
-    assert np.float64(5e-324) * 2 > 0
+def assert_threads_fall_to(count):
     # A thread takes a moment to leave the system's list after it has said goodbye.
     for _ in range(500):
-        if psutil.Process().num_threads() <= before:
+        if psutil.Process().num_threads() <= count:
             return
         time.sleep(0.01)
     pytest.fail("A thread is still there.")
+
+
+def test_only_one_team_outlives_the_calls_and_denormals_still_work(four_cores):
+    team.end_parked()
+    before = psutil.Process().num_threads()
+    X, y = make(rows=3000)
+    model = mlp(bpfast, **LARGE).fit(X, y)
+    assert_threads_fall_to(before)
+    with ThreadPoolExecutor(4) as callers:
+        list(callers.map(model.predict, [X] * 12))
+    assert np.float64(5e-324) * 2 > 0
+    assert_threads_fall_to(before + 3)
+
+
+def test_the_parked_threads_end_at_a_fork_and_both_processes_predict(four_cores):
+    X, y = make(rows=3000)
+    model = mlp(bpfast, **LARGE).fit(X, y)
+    team.end_parked()
+    others = {thread.id for thread in psutil.Process().threads()}
+    expected = model.predict_proba(X)
+    parked = {thread.id for thread in psutil.Process().threads()} - others
+    assert parked
+    if (child := os.fork()) == 0:
+        os._exit(int((model.predict_proba(X) != expected).any()))
+    assert os.waitpid(child, 0)[1] == 0
+    assert_threads_fall_to(len(others))
+    assert not parked & {thread.id for thread in psutil.Process().threads()}
+    np.testing.assert_array_equal(model.predict_proba(X), expected)
 
 
 @pytest.mark.resident

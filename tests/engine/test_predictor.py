@@ -1,12 +1,14 @@
 """Prediction from the user's own arrays."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import scipy.sparse
 import twin
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from problems import Problem, assert_close, widths
+from problems import Inputs, Problem, assert_close, assert_same_bits, widths
 from scipy.special import expit
 
 
@@ -30,6 +32,52 @@ def test_a_parameter_that_is_not_finite_fails_any_prediction(
         assert problem.predict(X) is None
         array.flat[place] = 0
     assert problem.predict(X).shape == (rows, sizes[-1])
+
+
+@given(
+    st.lists(st.sampled_from([257, 700, 1030]), min_size=2, max_size=3),
+    st.sampled_from([1, 2, 7, 30, 95, 150]),
+    st.sampled_from(["relu", "tanh"]),
+    st.sampled_from(
+        [{}, {"norm": True}, {"residual": True}, {"inputs": Inputs((3, 9, 4), True, 50)}]
+    ),
+    st.booleans(),
+    st.integers(2, 5),
+)
+@settings(max_examples=12)
+def test_threads_that_divide_wide_layers_give_the_same_bits(
+    target, dtype, sizes, rows, hidden, extra, sparse, threads
+):
+    problem = Problem.draw([1030, *sizes, 3], rows, dtype, hidden, density=0.3, **extra)
+    X = scipy.sparse.csr_array(problem.X) if sparse else None
+    outputs = problem.predict(X, threads)
+    assert_close([outputs], [problem.expected_outputs()], dtype)
+    assert_same_bits([outputs], [problem.predict(X)])
+    problem["weights.1"][-1, -1] = -np.inf
+    assert problem.predict(X, threads) is None
+
+
+@pytest.mark.parametrize("rows", [1, 7, 30, 150])
+@pytest.mark.parametrize("unit", [0, 1999])
+def test_a_relu_cannot_hide_an_infinite_weight_in_any_block(target, rows, unit):
+    # The first inputs are dense and the last are zeros, so only some blocks are packed.
+    problem = Problem.draw((2000, 130, 2), rows, np.float32, "relu")
+    problem.X[:, :1000], problem.X[:, 1000:] = 1, 0
+    problem["weights.0"][unit, -1] = -np.inf
+    assert problem.predict() is None
+
+
+def test_many_callers_share_the_parked_threads():
+    problem = Problem.draw((1100, 1100, 3), 2, np.float32, "relu")
+    with ThreadPoolExecutor(3) as callers:
+        results = list(callers.map(lambda n: problem.predict(threads=2 + n % 3), range(300)))
+    assert_same_bits(results, [problem.predict()] * 300)
+
+
+def test_a_row_that_is_not_finite_fails_a_divided_prediction():
+    problem = Problem.draw((1100, 1100, 3), 2, np.float32, "relu")
+    problem.X[1, 5] = np.inf
+    assert problem.predict(threads=2) is None
 
 
 def test_a_huge_first_layer_is_checked_as_far_as_sparse_rows_read_it():

@@ -1,8 +1,10 @@
 # Forward propagation on the user's own arrays, with scratch that belongs to the call.
 #
-# A parameter that is not finite must fail the call, but a product that skips zeros may never read
-# it. Packing checks each weight on its way. A few rows, for which nothing is packed, skip nothing
-# instead, and their sums are watched before an activation can swallow an infinity.
+# A parameter that is not finite must fail the call. The products note a weight or a sum that is
+# not, and the parameters are then scanned, since finite ones can give an infinite sum too.
+#
+# Threads claim blocks of rows or, of a single block, pieces of each layer's units. So the caller
+# starts at once, and a thread that comes late takes less.
 #
 # Needs: platform/sizes, platform/arena, matmul/layout, matmul/packing, matmul/operands,
 #     rows/conversion, rows/gather, ops/node, ops/activation, schedule/program, schedule/passes,
@@ -17,6 +19,7 @@ from libc.stdlib cimport calloc, free, malloc
 from bpfast.engine.platform.simd cimport (
     LANES,
     atomic_add,
+    atomic_get,
     atomic_swap,
     lane_numbers,
     load,
@@ -26,7 +29,15 @@ from bpfast.engine.platform.simd cimport (
     vec,
     where_greater,
 )
-from bpfast.engine.platform.team cimport Member, Team, run_alone
+from bpfast.engine.platform.team cimport (
+    Member,
+    Team,
+    await_count,
+    borrow_team,
+    count_up,
+    return_team,
+    run_alone,
+)
 from bpfast.engine.rows.source cimport SPARSE, Source, View, dense_source
 
 
@@ -44,11 +55,13 @@ cdef struct Prediction:
     real* outputs
     bint complement          # the one output y is written as (1 - y, y)
     bint raw                 # the last activation is left out
-    bint watches
+    bint by_units            # the threads share one block
     int64_t next_row
+    int64_t next_piece
+    int64_t finished_pieces
     Py_ssize_t pause_at
     int64_t failed
-    int64_t suspect          # a parameter may not be finite
+    bint suspect             # a parameter may not be finite
 
 
 cdef inline void take_weights(Prediction* p, Arena* arena, int at, Weights* weights) noexcept nogil:
@@ -102,6 +115,7 @@ cdef void take_prediction(Prediction* p, Arena* arena, int threads) noexcept nog
     cdef Frame counted_frame
     cdef Part* parts
     cdef Frame* frame
+    cdef Rows* buffers = NULL
     cdef int at
     p.frames = <Frame*>take(arena, threads, sizeof(Frame))
     p.parts = <Part**>take(arena, threads, sizeof(Part*))
@@ -110,19 +124,13 @@ cdef void take_prediction(Prediction* p, Arena* arena, int threads) noexcept nog
     for at in range(threads):
         frame = &counted_frame if arena.memory == NULL else &p.frames[at]
         parts = <Part*>take(arena, program.node_count, sizeof(Part))
-        frame.buffers, frame.parameters = take_block(p, arena), parameters
+        if at == 0 or not p.by_units:
+            buffers = take_block(p, arena)
+        frame.buffers, frame.parameters = buffers, parameters
         take_scratch(&frame.scratch, arena, p.capacity, max(program.inputs, program.widest), 1)
-        frame.scratch.skips, frame.random = not p.watches, Randomness(0, 0, 0, 0)
+        frame.random = Randomness(0, 0, 0, 0)
         if arena.memory != NULL:
             p.parts[at] = parts
-
-
-cdef inline vec check_rows(const Rows* rows, vec check) noexcept nogil:
-    cdef Py_ssize_t row, column
-    for row in range(rows.height):
-        for column from 0 <= column < rows.width by LANES:
-            check += load(row_of(rows, row) + column) * splat(0)
-    return check
 
 
 cdef void write_complements(const Rows* y, bint from_sums, real* outputs) noexcept nogil:
@@ -138,55 +146,116 @@ cdef void write_complements(const Rows* y, bint from_sums, real* outputs) noexce
         store_first(outputs + 2 * row, v, 2)
 
 
-cdef bint predict_block(Prediction* p, const Frame* frame, Part* parts, Span rows,
-                        Member* me) noexcept nogil:
-    # Returns whether the inputs, the outputs and the packed weights are finite. Rows picked by an
-    # order count as checked.
-    cdef Span block = Span(0, rows.end - rows.begin)
-    cdef const Node* nodes = p.program.nodes
-    cdef int at, first = 0, last = p.program.node_count - 1
-    cdef bint from_sums = p.complement and not p.raw and nodes[last].function == SIGMOID
-    cdef bint stops = p.raw or from_sums
-    cdef const Rows* y = &frame.buffers[nodes[last].x if stops else nodes[last].y]
-    cdef Py_ssize_t row, width = y.width + p.complement
-    cdef real* outputs = p.outputs + rows.begin * width
-    cdef vec check = splat(0)
+cdef inline bint is_from_sums(const Prediction* p) noexcept nogil:
+    return (p.complement and not p.raw
+            and p.program.nodes[p.program.node_count - 1].function == SIGMOID)
+
+
+cdef inline int count_nodes(const Prediction* p) noexcept nogil:
+    # Those that run.
+    return p.program.node_count - (p.raw or is_from_sums(p))
+
+
+cdef bint load_block(Prediction* p, Rows* buffers, Span rows) noexcept nogil:
+    # Returns whether the rows are finite. Those picked by an order count as checked.
+    cdef int at
     if p.selection.order == NULL and not view_is_finite(p.x, rows):
+        atomic_swap(&p.failed, 1)
         return False
     for at in range(p.program.buffer_count):
-        frame.buffers[at].height = block.end
-    gather_inputs(p.program, &p.x, Selection(p.selection.order, rows.begin, p.selection.end), block,
-                  frame.buffers)
-    for at in range(last + 1):
-        parts[at] = Part(Patch(block, Span(0, frame.buffers[nodes[at].y].width)), False, False)
-        if p.watches and nodes[at].parameters[0] != NONE:
-            forward(nodes, Span(first, at + 1), frame, parts, me)
-            first = at + 1
-            check = check_rows(&frame.buffers[nodes[at].y], check)
-    if not is_clear(check):
-        atomic_swap(&p.suspect, 1)
-    forward(nodes, Span(first, last + 1 - stops), frame, parts, me)
+        buffers[at].height = rows.end - rows.begin
+    gather_inputs(p.program, &p.x, Selection(p.selection.order, rows.begin, p.selection.end),
+                  Span(0, rows.end - rows.begin), buffers)
+    return True
+
+
+cdef void run_nodes(const Prediction* p, Span some, Span columns, Member* me) noexcept nogil:
+    cdef const Frame* frame = &p.frames[me.index]
+    cdef const Rows* y
+    cdef Py_ssize_t at
+    for at in range(some.begin, some.end):
+        y = &frame.buffers[p.program.nodes[at].y]
+        p.parts[me.index][at] = Part(
+            Patch(Span(0, y.height), Span(columns.begin, min(columns.end, y.width))), False, False)
+    forward(p.program.nodes, some, frame, p.parts[me.index], me)
+
+
+cdef void store_block(Prediction* p, const Rows* buffers, Py_ssize_t first) noexcept nogil:
+    cdef const Rows* y = &buffers[p.program.nodes[count_nodes(p) - 1].y]
+    cdef Py_ssize_t row, width = y.width + p.complement
+    cdef real* outputs = p.outputs + first * width
     if p.complement:
-        write_complements(y, from_sums, outputs)
+        write_complements(y, is_from_sums(p), outputs)
     else:
-        for row in range(block.end):
+        for row in range(y.height):
             copy_unpadded(outputs + row * width, row_of(y, row), width)
-    return all_finite(outputs, block.end * width) and is_clear(load(frame.scratch.check))
+    if not all_finite(outputs, y.height * width):
+        atomic_swap(&p.failed, 1)
 
 
 cdef void predict_rows(void* task, Member* me) noexcept nogil:
     cdef Prediction* p = <Prediction*>task
+    cdef Rows* buffers = p.frames[me.index].buffers
     cdef Py_ssize_t row = atomic_add(&p.next_row, p.capacity)
     while row < p.pause_at:
-        if not predict_block(p, &p.frames[me.index], p.parts[me.index],
-                             Span(row, min(row + p.capacity, p.pause_at)), me):
-            atomic_swap(&p.failed, 1)
+        if load_block(p, buffers, Span(row, min(row + p.capacity, p.pause_at))):
+            run_nodes(p, Span(0, count_nodes(p)), Span(0, p.program.widest), me)
+            store_block(p, buffers, row)
         row = atomic_add(&p.next_row, p.capacity)
+
+
+cdef void predict_units(void* task, Member* me) noexcept nogil:
+    # The first piece loads the block. Then each stage is a node and those after it that take any
+    # patch, and its pieces wait for all earlier ones.
+    cdef Prediction* p = <Prediction*>task
+    cdef const Node* nodes = p.program.nodes
+    cdef Py_ssize_t width, size, pieces, piece, earlier = 1
+    cdef Span stage = Span(0, 0)
+    if me.index == 0:
+        load_block(p, p.frames[0].buffers, Span(0, p.selection.end))
+        count_up(me, &p.finished_pieces)
+    await_count(me, &p.finished_pieces, 1)
+    if atomic_get(&p.failed):
+        return
+    piece = atomic_add(&p.next_piece, 1)
+    while stage.end < count_nodes(p):
+        stage = Span(stage.end, stage.end + 1)
+        while stage.end < count_nodes(p) and nodes[stage.end].split == BY_ELEMENTS:
+            stage.end += 1
+        width = p.program.buffers[nodes[stage.begin].y].width
+        size = PANEL if nodes[stage.begin].split == BY_UNITS else width
+        pieces = (width + size - 1) // size
+        while piece < earlier + pieces:
+            await_count(me, &p.finished_pieces, earlier)
+            run_nodes(p, stage, Span((piece - earlier) * size, (piece - earlier + 1) * size), me)
+            count_up(me, &p.finished_pieces)
+            piece = atomic_add(&p.next_piece, 1)
+        earlier += pieces
+    if me.index == 0:
+        await_count(me, &p.finished_pieces, earlier)
+        store_block(p, p.frames[0].buffers, 0)
+
+
+cdef int divide_rows(Prediction* p, double work, Py_ssize_t widest, count_threads) except -1:
+    # Chooses the blocks, and returns the number of threads.
+    cdef Py_ssize_t rows = p.selection.end, pieces = p.program.widest // PANEL
+    cdef double useful = work * max(rows, READING_ROWS) / THREAD_WORK
+    cdef int threads = max(1, <int>min(useful, <double>count_threads())) if useful >= 2 else 1
+    p.capacity = max(1, min(rows, PREDICT_ROWS,
+                            max(TILE_ROWS, PREDICT_BYTES // (widest * <int>sizeof(real)))))
+    p.by_units = (threads > 1 and rows == p.capacity and rows < threads * LEAST_OWN_ROWS
+                  and pieces > max(1, rows // LEAST_OWN_ROWS))
+    if p.by_units:
+        return min(threads, pieces)
+    threads = max(1, min(threads, rows // FEW_ROWS))
+    p.capacity = min(p.capacity, max(1, (rows + threads - 1) // threads))
+    return threads
 
 
 cdef int run_prediction(Prediction* p, int threads, double work) except -1:
     cdef Arena arena = Arena(NULL, 0)
-    cdef Team team = Team(threads) if threads > 1 else None
+    cdef int at
+    cdef Team team = borrow_team(threads) if threads > 1 else None
     cdef Py_ssize_t rows = round_up(<Py_ssize_t>(SLICE_WORK / work) + 1, p.capacity) * threads
     take_prediction(p, &arena, threads)
     cdef char* memory = <char*>malloc(arena.used + CACHE_LINE)
@@ -195,20 +264,26 @@ cdef int run_prediction(Prediction* p, int threads, double work) except -1:
     try:
         arena = arena_in(memory, arena.used)
         take_prediction(p, &arena, threads)
-        p.pause_at = 0
+        p.pause_at, p.next_piece, p.finished_pieces = 0, 1, 0
         while p.pause_at < p.selection.end and not p.failed:
             p.next_row, p.pause_at = p.pause_at, min(p.pause_at + rows, p.selection.end)
             if work * p.selection.end < BRIEF_WORK:
                 run_alone(predict_rows, p)
                 continue
             with nogil:
-                if threads > 1:
-                    team.run(predict_rows, p, threads)
+                if p.by_units:
+                    team.offer(predict_units, p, threads)
+                elif threads > 1:
+                    team.offer(predict_rows, p, threads)
                 else:
                     run_alone(predict_rows, p)
             PyErr_CheckSignals()
+        for at in range(threads):
+            p.suspect |= not is_clear(load(p.frames[at].scratch.check))
     finally:
         free(memory)
+        if threads > 1:
+            return_team(team)
     return 0
 
 
@@ -230,7 +305,7 @@ cdef bint arrays_are_finite(const Panels* arrays, int count) noexcept:
 cdef class Predictor:
     """Predicts with these arrays as they are at each call. Many threads may share one."""
 
-    cdef PlannedGraph fused, unfused
+    cdef PlannedGraph owner
     cdef Panels* arrays
     cdef list owners
     cdef double work
@@ -238,14 +313,14 @@ cdef class Predictor:
     def __cinit__(self, graph, arrays):
         cdef const Entry* entry
         cdef int at
-        self.fused, self.unfused = planned(graph, "predict"), planned(graph, "check")
+        self.owner = planned(graph, "predict")
         self.owners = list(arrays)
-        check_arrays(&self.fused.program, graph, self.owners, False)
+        check_arrays(&self.owner.program, graph, self.owners, False)
         self.arrays = <Panels*>calloc(len(self.owners), sizeof(Panels))
         if self.arrays == NULL:
             raise MemoryError(f"Could not allocate {len(self.owners)} parameters.")
         for at in range(len(self.owners)):
-            entry = &self.fused.program.entries[at]
+            entry = &self.owner.program.entries[at]
             self.arrays[at] = Panels(values_in(self.owners, at), entry.height, entry.width, True)
             if entry.is_matrix:
                 self.work += <double>(entry.height + 16) * padded(entry.width) / LANES
@@ -258,7 +333,7 @@ cdef class Predictor:
 
     def reads(self, *lists):
         """Whether these lists, one after another, hold the very arrays that it was made from."""
-        cdef const Program* program = &self.fused.program
+        cdef const Program* program = &self.owner.program
         cdef int at = 0
         for arrays in lists:
             if type(arrays) is not list or at + len(<list>arrays) > program.parameter_count:
@@ -279,7 +354,7 @@ cdef class Predictor:
         where there is enough work for a second thread.
         """
         cdef Source source = x if isinstance(x, Source) else dense_source(x)
-        cdef const Program* program = &self.fused.program
+        cdef const Program* program = &self.owner.program
         cdef Py_ssize_t widest = program.widest
         cdef Prediction p
         if source.view.width != program.inputs:
@@ -296,32 +371,25 @@ cdef class Predictor:
         cdef Py_ssize_t rows = p.selection.end
         cdef double work = self.work, scan
         cdef const Panels* first
-        p.watches, p.suspect = rows < FEW_ROWS, rows == 0
+        p.program, p.suspect = program, rows == 0
         p.sparse_weights = program.sparse_weights if p.sparse or program.levels != NONE else NONE
         if p.sparse_weights != NONE:
-            # Sparse rows read only some of the first weights, whether they are watched or not.
+            # Sparse rows read only some of the first weights.
             first = &self.arrays[p.sparse_weights]
             scan = <double>first.height * padded(first.width) / LANES
             # Finding a row's levels takes about as long as reading one in a vector of them.
             work += scan * (source.mean_stored() / first.height if p.sparse else 1.0 / LANES) - scan
-            if first.height * first.width > MOST_SCANNED_WEIGHTS and SCAN_ODDS * work * rows < scan:
-                p.watches = True
-            elif not arrays_are_finite(first, 1):
+            if (first.height * first.width <= MOST_SCANNED_WEIGHTS
+                    or SCAN_ODDS * work * rows >= scan) and not arrays_are_finite(first, 1):
                 return None
         if not p.sparse:
             widest = max(widest, program.inputs)
-        p.program = &self.unfused.program if p.watches else &self.fused.program
         cdef cnp.npy_intp[2] shape = [rows, program.outputs + p.complement]
         outputs = cnp.PyArray_EMPTY(2, shape, TYPE_NUMBER, 0)
         p.outputs = <real*>cnp.PyArray_DATA(outputs)
-        p.capacity = max(1, min(rows, PREDICT_ROWS,
-                                max(TILE_ROWS, PREDICT_BYTES // (widest * <int>sizeof(real)))))
+        cdef int threads = divide_rows(&p, work, widest, count_threads)
         p.stored = source.most_stored(p.capacity) if p.sparse else 0
-        cdef double useful = min(work * rows / THREAD_WORK, rows / FEW_ROWS)
-        cdef int threads = max(1, <int>min(useful, <double>count_threads())) if useful >= 2 else 1
-        p.capacity = min(p.capacity, max(1, (rows + threads - 1) // threads))
         run_prediction(&p, threads, work)
-        # Finite parameters can give an infinite sum too, which an activation may bring back.
         if p.failed or (p.suspect and not arrays_are_finite(self.arrays, program.parameter_count)):
             return None
         return outputs

@@ -36,7 +36,6 @@ cdef struct Scratch:
     real* pairs              # a block of A in bfloat16
     uint64_t* live           # a bit for each element of a block of A
     real* check              # a vector that turns NaN once a value is found not to be finite
-    bint skips               # whether forward and backward products may skip zeros
     bint rounds              # whether products may round to bfloat16
 
 
@@ -53,7 +52,7 @@ cdef void take_scratch(Scratch* scratch, Arena* arena, Py_ssize_t rows, Py_ssize
     scratch.pairs = take_reals(arena, PAIRS * rows * (depth // 2 + LANES))
     scratch.live = <uint64_t*>take(arena, (rows // MARKS + shards) * depth, sizeof(uint64_t))
     scratch.check = take_zero_reals(arena, LANES)
-    scratch.skips = scratch.rounds = True
+    scratch.rounds = True
 
 
 cdef inline bint is_paired(const Scratch* scratch, Py_ssize_t rows, Py_ssize_t depth,

@@ -124,7 +124,7 @@ cdef inline void take_a(Strip* s, const Product* p, Span rows, Span terms,
         stride = padded((s.depth + 1) // 2) | LANES
         pair_columns(s.a, s.a_row, height, s.depth, scratch.pairs, stride)
         s.a, s.a_row, s.depth = scratch.pairs, stride, (s.depth + 1) // 2
-    if (scratch.skips and s.depth >= LEAST_SKIPPED_DEPTH
+    if (s.depth >= LEAST_SKIPPED_DEPTH and not (p.b.plain and height < LEAST_CHECKED_ROWS)
             and has_zeros_to_skip(s, s.a_row, height, s.depth, p.c.width)):
         mark_rows(s.a, s.a_row, height, s.depth, scratch.live)
         s.live, s.live_stride = scratch.live, height
@@ -148,6 +148,25 @@ cdef inline void take_b(Strip* s, const Product* p, Patch patch, bint packs,
         s.b = scratch.panel
 
 
+cdef void multiply_watched(Strip* s, Py_ssize_t rows, real* check) noexcept nogil:
+    # A weight that is not finite shows in the sums of every row that reads it, until a ReLU
+    # swallows it. A dense row reads them all, so one tile's rows tell as much as all do.
+    cdef Py_ssize_t row, column, watched = rows if s.extents != NULL else min(rows, TILE_ROWS)
+    cdef int finish = s.finish
+    cdef vec v, total = load(check)
+    s.finish = STORE
+    multiply_strip(s, Span(0, watched))
+    s.finish = finish
+    for row in range(watched):
+        for column from 0 <= column < s.width by LANES:
+            v = load(s.c + row * s.c_stride + column)
+            total += v * splat(0)
+            store(s.c + row * s.c_stride + column, finished(finish, v, s.c))
+    store(check, total)
+    if watched < rows:
+        multiply_strip(s, Span(watched, rows))
+
+
 cdef void multiply(const Product* p, Patch patch, const Scratch* scratch) noexcept nogil:
     # The ways that round differently are chosen by the operands' shapes, never by the patch.
     cdef bint few_rows = p.a.height < FEW_ROWS, sparse = p.a.extents != NULL
@@ -160,19 +179,22 @@ cdef void multiply(const Product* p, Patch patch, const Scratch* scratch) noexce
         multiply_few_columns(p, patch.rows)
         return
 
-    cdef bint packs = p.transposed or (p.b.plain and not few_rows and not sparse)
+    cdef Py_ssize_t height = patch.rows.end - patch.rows.begin
     cdef Py_ssize_t panel, depth = p.a.width if sparse else DEPTH
     cdef Py_ssize_t k, column, corner
     cdef Span terms, columns
+    cdef bint packs
     cdef Strip s
     s.paired = not sparse and is_paired(scratch, p.a.height, p.a.width, p.c.width)
     s.c_stride, s.sums, s.ahead = p.c.stride, scratch.sums, Prefetch(NULL, NULL, NULL)
-    if not (packs or s.paired):
+    if not (p.transposed or s.paired or (p.b.plain and height >= LEAST_CHECKED_ROWS)):
         # Each block writes C, which other cores may share. Few rows need fewer blocks.
         depth = max(depth, SMALL_BLOCK // p.a.height // MARKS * MARKS)
     for k from 0 <= k < p.a.width by depth:
         terms = Span(k, min(k + depth, p.a.width))
         take_a(&s, p, patch.rows, terms, scratch)
+        packs = p.transposed or (p.b.plain and not sparse and (
+            s.paired or s.live != NULL or height >= LEAST_PACKED_ROWS))
         panel = column_unit(packs and s.live == NULL)
         s.finish = p.finish if terms.end == p.a.width else STORE
         for column from patch.columns.begin <= column < patch.columns.end by panel:
@@ -187,4 +209,7 @@ cdef void multiply(const Product* p, Patch patch, const Scratch* scratch) noexce
                 s.start_stride = p.start_stride
             else:
                 s.start, s.start_stride = ZEROS, 0
-            multiply_strip(&s, Span(0, patch.rows.end - patch.rows.begin))
+            if p.b.plain and not packs:
+                multiply_watched(&s, height, scratch.check)
+            else:
+                multiply_strip(&s, Span(0, height))

@@ -175,7 +175,7 @@ cdef inline void tiles(const Strip* s, Span* left, int rows, Shape shape) noexce
 
 cdef inline void cover_with(const Strip* s, Span rows, Shape shape, int vectors) noexcept nogil:
     shape.vectors = vectors
-    if shape.walk == EVERY_TERM and vectors <= TILE_VECTORS and not shape.ragged:
+    if shape.walk == EVERY_TERM and vectors <= TILE_VECTORS:
         if vectors == 1:
             tiles(s, &rows, 2 * TILE_ROWS, shape)
         tiles(s, &rows, TILE_ROWS, shape)
@@ -245,13 +245,16 @@ cdef inline void cover_live_terms(Strip* s, Span rows) noexcept nogil:
 
 cdef inline void cover_in_pieces(Strip* s, Span rows) noexcept nogil:
     # Near-equal pieces, each narrow enough for a tile of several rows.
-    cdef Py_ssize_t left = s.width // LANES, pieces = (left + TILE_VECTORS - 1) // TILE_VECTORS
-    width, b, start, c, gate = s.width, s.b, s.start, s.c, s.gate
+    cdef Py_ssize_t left = padded(s.width) // LANES
+    cdef Py_ssize_t pieces = (left + TILE_VECTORS - 1) // TILE_VECTORS
+    cdef Py_ssize_t width = s.width
+    b, start, c, gate = s.b, s.start, s.c, s.gate
     now, later = s.ahead.now, s.ahead.next
     while pieces:
         s.width = (TILE_VECTORS - (left <= pieces * (TILE_VECTORS - 1))) * LANES
-        s.width = min(s.width, left * LANES)
+        s.width = min(s.width, width - (padded(width) - left * LANES))
         cover_every_term(s, rows)
+        s.width = padded(s.width)
         s.b, s.start, s.c = s.b + s.width, s.start + s.width, s.c + s.width
         if s.finish == GATE:
             s.gate += s.width
@@ -267,7 +270,7 @@ cdef inline void multiply_strip(Strip* s, Span rows) noexcept nogil:
         cover_live_terms(s, rows)
     elif s.extents != NULL:
         cover_stored_terms(s, rows)
-    elif s.width > TILE_VECTORS * LANES and s.width % LANES == 0 and rows.end - rows.begin > 1:
+    elif s.width > TILE_VECTORS * LANES and rows.end - rows.begin > 1:
         cover_in_pieces(s, rows)
     else:
         cover_every_term(s, rows)

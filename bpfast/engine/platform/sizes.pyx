@@ -6,7 +6,7 @@
 #     avx2            32                  16          6 by 2
 #     avx512          64                  32          6 by 4
 
-from bpfast.engine.platform.simd cimport LANES, REGISTERS
+from bpfast.engine.platform.simd cimport LANES, REGISTERS, real
 
 # The caches.
 cdef enum:
@@ -102,12 +102,20 @@ cdef enum:
 cdef enum:
     # Enough rows to pay for packing the weights, and a multiple of every tile's height.
     PREDICT_ROWS = 192
+    # Fewer rows read the user's weights in place, which a tile does nearly as fast.
+    LEAST_PACKED_ROWS = 144
+    # Skipping zeros needs the weights packed, to check them all. So many rows win that back.
+    LEAST_CHECKED_ROWS = 3 * LANES * sizeof(real) // 8
+    # Fewer rows take as long as these, since they wait for the weights.
+    READING_ROWS = 6
+    # With fewer rows each, threads divide the units instead, and read only their own weights.
+    LEAST_OWN_ROWS = 48
     # A block of very wide rows shrinks to this.
     PREDICT_BYTES = 1 << 23
     # In multiply-adds of a vector. Below the first, giving up the GIL costs more than the work.
-    # The second pays for starting a thread. The third takes a slow core well under 100 ms.
+    # The second pays for waking a thread. The third takes a slow core well under 100 ms.
     BRIEF_WORK = 20000
-    THREAD_WORK = 600000
+    THREAD_WORK = 200000
     SLICE_WORK = 40000000
     # On sparse rows, a first layer of more weights is scanned only by a call whose own work is at
     # least the scan's, divided by the second number.

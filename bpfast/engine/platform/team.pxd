@@ -15,15 +15,18 @@ ctypedef void (*Job)(void* task, Member* me) noexcept nogil
 cdef struct Slot:
     # Each group of fields has a pair of cache lines to itself.
     int64_t round            # the last barrier that this thread reached
-    char[120] gap1
+    int64_t finished         # in the first slot: the threads that are done with an offered job
+    char[112] gap1
     int64_t asleep
+    int64_t awaits           # it waits for a count
     PyThread_type_lock wakeup
     PyThread_type_lock exited
-    char[104] gap2
-    int64_t jobs           # counts the jobs handed to this thread
+    char[96] gap2
+    int64_t posted           # whoever clears this has taken the job
     Job job
     void* task
     Member member
+    bint offered
     char[128] gap3
 
 
@@ -36,8 +39,13 @@ cdef class Team:
     cdef void forget_if_forked(self) noexcept nogil
     cdef int start_threads(self, int count) noexcept nogil
     cdef void run(self, Job job, void* task, int count) noexcept nogil
+    cdef void offer(self, Job job, void* task, int count) noexcept nogil
     cdef void end_threads(self) noexcept nogil
 
 
+cdef Team borrow_team(int size)
+cdef void return_team(Team team) noexcept
 cdef void barrier(Member* me) noexcept nogil
+cdef void await_count(Member* me, const int64_t* counter, int64_t value) noexcept nogil
+cdef void count_up(Member* me, int64_t* counter) noexcept nogil
 cdef void run_alone(Job job, void* task) noexcept nogil

@@ -1,4 +1,4 @@
-"""Threads that live for one long call, and the barrier at which they meet."""
+"""Threads that live for one long call or sleep between predictions, and their barrier."""
 
 from cpython.pythread cimport (
     NOWAIT_LOCK,
@@ -14,6 +14,7 @@ from libc.stdlib cimport calloc, free
 
 from bpfast.engine.platform.simd cimport (
     FLUSH_DENORMALS,
+    atomic_add,
     atomic_get,
     atomic_swap,
     get_float_mode,
@@ -33,11 +34,31 @@ cdef enum:
     SPINS = 6000
 
 cdef int forks = 0
+cdef Team parked = None
 
 
 def count_fork():
     global forks
     forks += 1
+
+
+def end_parked():
+    """End the threads that sleep between predictions."""
+    global parked
+    parked = None
+
+
+cdef Team borrow_team(int size):
+    # A call that finds the parked team in use gets a new one. The GIL guards the exchange.
+    global parked
+    cdef Team team = parked
+    parked = None
+    return Team(size) if team is None or team.size < size else team
+
+
+cdef void return_team(Team team) noexcept:
+    global parked
+    parked = team
 
 
 def thread_limit():
@@ -50,11 +71,10 @@ def set_thread_limit(int limit):
     bpfast_thread_limit = limit
 
 
-cdef void wait_until(Slot* slot, const int64_t* counter, int64_t value) noexcept nogil:
-    cdef int spins = 0
+cdef void wait_until(Slot* slot, const int64_t* counter, int64_t value, int spins) noexcept nogil:
     while atomic_get(counter) < value:
-        if spins < SPINS:
-            spins += 1
+        if spins:
+            spins -= 1
             relax()
             continue
         atomic_swap(&slot.asleep, 1)
@@ -76,9 +96,26 @@ cdef void barrier(Member* me) noexcept nogil:
     me.round += 1
     atomic_swap(&me.slots[me.index].round, me.round)
     for other in range(me.count):
-        wait_until(&me.slots[me.index], &me.slots[other].round, me.round)
+        wait_until(&me.slots[me.index], &me.slots[other].round, me.round, SPINS)
     for other in range(me.count):
         wake(&me.slots[other])
+
+
+cdef void await_count(Member* me, const int64_t* counter, int64_t value) noexcept nogil:
+    # Until `count_up` has brought the counter to this value. Unlike a barrier, this does not wait
+    # for a thread that has yet to start.
+    if atomic_get(counter) < value:
+        atomic_swap(&me.slots[me.index].awaits, 1)
+        wait_until(&me.slots[me.index], counter, value, SPINS)
+        atomic_swap(&me.slots[me.index].awaits, 0)
+
+
+cdef void count_up(Member* me, int64_t* counter) noexcept nogil:
+    cdef int other
+    atomic_add(counter, 1)
+    for other in range(me.count):
+        if atomic_get(&me.slots[other].awaits):
+            wake(&me.slots[other])
 
 
 cdef void perform(Job job, void* task, Member* me) noexcept nogil:
@@ -87,7 +124,6 @@ cdef void perform(Job job, void* task, Member* me) noexcept nogil:
     set_float_mode(mode | FLUSH_DENORMALS)
     job(task, me)
     set_float_mode(mode)
-    barrier(me)
 
 
 cdef void run_alone(Job job, void* task) noexcept nogil:
@@ -98,21 +134,26 @@ cdef void run_alone(Job job, void* task) noexcept nogil:
 cdef void serve(void* argument) noexcept nogil:
     cdef Slot* slot = <Slot*>argument
     cdef Member me
-    cdef int64_t jobs = 0
+    cdef bint offered = True
     while True:
-        jobs += 1
-        wait_until(slot, &slot.jobs, jobs)
+        # Only training spins between jobs. What follows an offered job is the user's own code.
+        wait_until(slot, &slot.posted, 1, 0 if offered else SPINS)
+        if not atomic_swap(&slot.posted, 0):
+            continue
         if slot.job == NULL:
             PyThread_release_lock(slot.exited)
             return
-        me = slot.member
+        me, offered = slot.member, slot.offered
         perform(slot.job, slot.task, &me)
+        if offered:
+            count_up(&me, &me.slots[0].finished)
+        else:
+            barrier(&me)
 
 
-cdef void post(Slot* slot, Job job, void* task) noexcept nogil:
-    slot.job = job
-    slot.task = task
-    atomic_swap(&slot.jobs, slot.jobs + 1)
+cdef void post(Slot* slot, Job job, void* task, bint offered) noexcept nogil:
+    slot.job, slot.task, slot.offered = job, task, offered
+    atomic_swap(&slot.posted, 1)
     wake(slot)
 
 
@@ -162,7 +203,7 @@ cdef class Team:
         # Returns how many threads there are to work with: the system may refuse some.
         self.forget_if_forked()
         while self.started < min(count, self.size):
-            self.slots[self.started].jobs = 0
+            self.slots[self.started].posted = 0
             with gil:
                 if <long>PyThread_start_new_thread(serve, &self.slots[self.started]) == -1:
                     break
@@ -174,15 +215,30 @@ cdef class Team:
         cdef int index
         for index in range(1, me.count):
             self.slots[index].member = Member(self.slots, index, me.count, me.round)
-            post(&self.slots[index], job, task)
+            post(&self.slots[index], job, task, False)
         perform(job, task, &me)
+        barrier(&me)
         self.round = me.round
+
+    cdef void offer(self, Job job, void* task, int count) noexcept nogil:
+        # For a job with no barrier, which the caller can finish alone. On a busy machine a thread
+        # may not start for milliseconds, so the offer is withdrawn from any that has not.
+        cdef Member me = Member(self.slots, 0, self.start_threads(count), 0)
+        cdef int index, takers = 0
+        atomic_swap(&self.slots[0].finished, 0)
+        for index in range(1, me.count):
+            self.slots[index].member = Member(self.slots, index, me.count, 0)
+            post(&self.slots[index], job, task, True)
+        perform(job, task, &me)
+        for index in range(1, me.count):
+            takers += not atomic_swap(&self.slots[index].posted, 0)
+        await_count(&me, &self.slots[0].finished, takers)
 
     cdef void end_threads(self) noexcept nogil:
         cdef int index
         self.forget_if_forked()
         for index in range(1, self.started):
-            post(&self.slots[index], NULL, NULL)
+            post(&self.slots[index], NULL, NULL, False)
         for index in range(1, self.started):
             wait_for_exit(&self.slots[index])
         self.started = 1

@@ -12,9 +12,7 @@ from typing import NamedTuple
 from bpfast.engine.settings import Graph, Operation
 
 NONE = -1  # in place of a buffer's number
-# How far a pass goes. "check" is "predict" with nothing fused, so that every sum can be read.
-# "hidden signals" is "signals" without those of X.
-PREDICTING = ("predict", "check")
+# How far a pass goes. "hidden signals" is "signals" without those of X.
 TRAINING = ("loss", "hidden signals", "signals", "gradient", "backward", "update")
 KEEPING_SIGNALS = ("hidden signals", "signals", "backward")
 
@@ -110,10 +108,9 @@ def plan_graph(graph: Graph, goal: str, saving_functions: frozenset[str]) -> Lay
     """`saving_functions` are the activations whose slope does not follow from their output."""
     widths = _widths(graph)
     layout = Layout(widths, _nodes(graph), graph.inputs - widths[0])
-    if goal != "check":
-        _fuse(layout.nodes)
+    _fuse(layout.nodes)
     _place_values(layout, goal, saving_functions)
-    if goal in PREDICTING:
+    if goal == "predict":
         _share_memory(layout)
     elif goal == "loss":
         layout.nodes[-1].dx = layout.add_buffer(layout.widths[-1])
