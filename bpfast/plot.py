@@ -107,3 +107,40 @@ def features(model: Any, image_shape: tuple[int, ...], *, ax: "Axes | None" = No
     ax.imshow(grid, cmap="gray", vmin=0, vmax=1, interpolation="nearest")
     ax.set_axis_off()
     return ax
+
+
+def importances(model: Any, *, top: int = 20, ax: "Axes | None" = None) -> "Axes":
+    """Plot a tabular estimator's `feature_importances_` as bars, the largest at the top.
+
+    Parameters
+    ----------
+    model : fitted TabularClassifier or TabularRegressor
+    top : int, default=20
+        The most columns to show.
+    ax : matplotlib.axes.Axes, optional
+        By default, those of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import bpfast
+    >>> from matplotlib.figure import Figure
+    >>> X = [{"area": area, "floor": area % 7} for area in range(100)]
+    >>> model = bpfast.TabularRegressor(random_state=0).fit(X, range(100))
+    >>> ax = bpfast.plot.importances(model, ax=Figure().subplots())
+    >>> [label.get_text() for label in ax.get_yticklabels()]
+    ['area', 'floor']
+    """
+    rules.check("importances", {"top": rules.COUNT}, {"top": top})
+    if not (hasattr(model, "feature_importances_") and hasattr(model, "column_kinds_")):
+        raise ValueError(f"model must be a tabular estimator with feature_importances_: {model!r}")
+    names, shares = list(model.column_kinds_), model.feature_importances_
+    order = np.argsort(-shares, kind="stable")[:top]
+    ax = _axes(ax)
+    ax.barh(range(len(order)), shares[order])
+    ax.set_yticks(range(len(order)), [str(names[place]) for place in order], parse_math=False)
+    ax.set(xlabel="share of the loss that shuffling adds", ylim=(len(order) - 0.5, -0.5))
+    return ax

@@ -112,6 +112,7 @@ def _column_from_1(kind: str, gap_words: list[str], levels: list[str], scales: l
         "zone": "*" if kind == "time" else "",
         "last_year": 2068,
     }
+    no_ranks = {"points": np.empty(0), "ranks": np.empty(0)}
     # Its times ran on without limit.
     limits = {"first": -math.inf, "last": math.inf, "horizon": math.inf}
     calendar = Node("Calendar", {"parts": ["day", "week", "year"], "held": [], **limits})
@@ -119,12 +120,14 @@ def _column_from_1(kind: str, gap_words: list[str], levels: list[str], scales: l
         "ColumnEncoding",
         {
             "reading": Node("Reading", reading),
-            "scales": scales,
+            "scales": [Node("Scale", each.fields | no_ranks) for each in scales],
             "calendar": calendar if kind == "time" else None,
             "levels": levels,
             "rare_levels": [],
             "means": np.empty((0, 0), np.float32),
             "vocabulary": None,
+            "spellings": {},
+            "holds_text": bool(levels),
         },
     )
 

@@ -94,14 +94,14 @@ feature_names_in_ : ndarray of str
     Where X had column names.
 """,
     "tabular parameters": """
-n_members : int, default=5
-    The networks whose predictions are averaged.
-hidden_layer_sizes : int or sequence of int, default=(128, 256)
+n_members : int, default=8
+    The networks that are trained, side by side. From 4 on, three strengths of regularisation race.
+hidden_layer_sizes : int or sequence of int, default=(128, 128, 128)
 effort : float, default=1.0
     Multiplies the number of training steps.
 max_time : float, optional
     Seconds for the whole fit, in which it trains fewer members and takes fewer steps. The table is
-    always read, and one member always takes a few steps.
+    always read, and the first members always take a few steps.
 categorical_features : sequence of names, int or bool, optional
     Columns of codes, which would otherwise be taken as numbers: by name, by place, or as a mask.
     Where a column has one of the integers as its name, all are names.
@@ -120,7 +120,9 @@ Attributes
 column_kinds_ : dict
     How each column is read: "number", "time", "category", "text" or "ignored".
 networks_ : list of Network
-    The members, which take the encoded table.
+    The members that count, which take the encoded table.
+feature_importances_ : ndarray of shape (n_features_in_,)
+    Each column's share of the loss that held-out rows gain when a column is shuffled.
 loss_curve_ : list of float
     The loss in each of each member's rounds.
 n_features_in_ : int

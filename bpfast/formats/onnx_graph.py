@@ -1,5 +1,6 @@
 """Models as ONNX graphs."""
 
+from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,11 +16,13 @@ if TYPE_CHECKING:
     import onnx
 
 # Old enough for every runtime in use, and new enough for Softmax to mean one axis.
-_OPSET, _IR_VERSION = 17, 8
+_OPSET, _ML_OPSET, _IR_VERSION = 17, 2, 8
 _OPERATORS = {"dense": "Gemm", "norm": "LayerNormalization", "add": "Add", "scale": "Mul"}
 
 
 class _Graph:
+    prefix = ""
+
     def __init__(self, dtype: np.dtype) -> None:
         self.onnx, self.dtype = require("onnx", "onnx"), dtype
         self.nodes: list[Any] = []
@@ -27,7 +30,7 @@ class _Graph:
         self.outputs: list[Any] = []
 
     def constant(self, values: Array) -> str:
-        name = f"constant_{len(self.constants)}"
+        name = f"{self.prefix}constant_{len(self.constants)}"
         self.constants.append(self.onnx.numpy_helper.from_array(values, name))
         return name
 
@@ -35,7 +38,7 @@ class _Graph:
         return self.constant(np.full((), value, self.dtype))
 
     def node(self, operator: str, *inputs: str, **attributes: Any) -> str:
-        name = f"{operator.lower()}_{len(self.nodes)}"
+        name = f"{self.prefix}{operator.lower()}_{len(self.nodes)}"
         self.nodes.append(self.onnx.helper.make_node(operator, inputs, [name], name, **attributes))
         return name
 
@@ -55,9 +58,12 @@ def to_onnx(model: Any, X: Any = None) -> "onnx.ModelProto":
     (rows, outputs). For a `SparseAutoencoder`, that is the result of `transform`, and a second
     output is the `reconstruction`.
 
+    A tabular estimator has one input for each column, under its name, of shape (rows, 1): text with
+    "" for a gap if it is a category, and otherwise doubles with NaN. Times are seconds since 1970.
+
     Parameters
     ----------
-    model : Network, a fitted MLP or autoencoder estimator, or a fitted Pipeline
+    model : Network, a fitted MLP, autoencoder or tabular estimator, or a fitted Pipeline
     X : array-like or data frame, optional
         A few rows, for a pipeline that takes text or named columns. A data frame gives the graph
         one input for each column, of shape (rows, 1), in place of `X`.
@@ -73,6 +79,8 @@ def to_onnx(model: Any, X: Any = None) -> "onnx.ModelProto":
         from bpfast.formats.pipelines import pipeline_to_onnx  # which imports scikit-learn
 
         return pipeline_to_onnx(model, X, _OPSET)
+    if hasattr(model, "column_kinds_"):
+        return _table_model_to_onnx(model)
     return network_to_onnx(model, FLOAT32)
 
 
@@ -92,15 +100,37 @@ def network_to_onnx(model: Any, dtype: np.dtype) -> "onnx.ModelProto":
         graph.output(buffers[-1], "reconstruction", graph.dtype, sizes[-1])
     else:
         graph.output(buffers[-1], "Y", graph.dtype, sizes[-1])
-    helper, inputs = (
-        graph.onnx.helper,
-        [graph.tensor("X", graph.dtype, architecture.layer_sizes[0])],
-    )
+    return _finished(graph, model, [graph.tensor("X", graph.dtype, architecture.layer_sizes[0])])
+
+
+def _table_model_to_onnx(model: Any) -> "onnx.ModelProto":
+    from bpfast.formats.onnx_tables import add_table_model  # which imports the tables' parsers
+
+    # Columns name the inputs, so no other value may have a column's name.
+    graph = _Graph(FLOAT32)
+    graph.prefix = "bpfast/"
+    inputs, result, model = add_table_model(graph, model, add_layers)
+    network = model.networks_[0]
+    if hasattr(model, "classes_"):
+        _classify(
+            graph, [result] * 2, len(model.classes_), network.output_activation, model.classes_
+        )
+    else:
+        graph.output(result, "Y", FLOAT32, network.layer_sizes[-1])
+    names = Counter(each.name for each in (*inputs, *graph.outputs))
+    if clashes := [name for name, count in names.items() if count > 1 or not name]:
+        raise ValueError(f"ONNX cannot name an input {clashes[0]!r}. Rename that column.")
+    return _finished(graph, model, inputs)
+
+
+def _finished(graph: _Graph, model: Any, inputs: list[Any]) -> "onnx.ModelProto":
+    helper, versions = graph.onnx.helper, {"": _OPSET}
+    versions |= {node.domain: _ML_OPSET for node in graph.nodes if node.domain}
     return helper.make_model(
         helper.make_graph(
             graph.nodes, type(model).__name__, inputs, graph.outputs, graph.constants
         ),
-        opset_imports=[helper.make_opsetid("", _OPSET)],
+        opset_imports=[helper.make_opsetid(*version) for version in versions.items()],
         ir_version=_IR_VERSION,
         producer_name="bpfast",
         producer_version=VERSION,

@@ -19,7 +19,7 @@ from sklearn.metrics import log_loss
 import bpfast
 from bpfast import TabularClassifier, TabularRegressor
 from bpfast.engine.rows import source
-from bpfast.estimators.tabular import budget, ensemble, members
+from bpfast.estimators.tabular import budget, members, race
 from bpfast.model.layers import Layers
 
 QUICK = {"n_members": 2, "hidden_layer_sizes": 32, "effort": 0.3, "random_state": 0}
@@ -177,15 +177,17 @@ def test_a_bad_column_is_named(change, message):
         TabularRegressor(**QUICK).fit(X, y).predict(change(X))
 
 
-def test_the_width_is_capped_and_the_wide_table_is_never_held(random):
-    X = random.rand(20_000, 100).astype(np.float32)
+def test_the_wide_table_is_never_held(random):
+    X = random.randint(100, size=(20_000, 10))
     tracemalloc.start()
-    model = TabularRegressor(n_members=1, hidden_layer_sizes=4, effort=0.01).fit(X, X[:, 0])
-    model.predict(X)
+    model = TabularRegressor(
+        n_members=1, hidden_layer_sizes=4, effort=0.01, categorical_features=range(10)
+    )
+    model.fit(X, X[:, 0]).predict(X)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     width = model.networks_[0].layer_sizes[0]
-    assert 1500 < width <= 100 + 2048
+    assert width > 1000
     assert peak < len(X) * width * 4 / 4
 
 
@@ -195,27 +197,136 @@ def test_thirty_rows_with_text_labels_and_tiny_classes():
     assert TabularClassifier(random_state=0).fit(X, y).predict(X).tolist() == y
 
 
-def test_a_class_of_one_row_is_never_held_out(monkeypatch):
+@pytest.fixture
+def splits(monkeypatch):
+    """Each member's training rows and validation rows."""
+    found, job_for = [], race.job_for
+
+    def record(member, schedule):
+        found.append((member.kept.rows, member.score.part.rows))
+        return job_for(member, schedule)
+
+    monkeypatch.setattr(race, "job_for", record)
+    return found
+
+
+def test_a_class_of_one_row_is_never_held_out(splits):
     X, y = make()
-    y[7], trained_on = 99, []
-    job_for = ensemble.job_for
-    monkeypatch.setattr(
-        ensemble,
-        "job_for",
-        lambda member, plan: trained_on.append(member.examples.rows) or job_for(member, plan),
-    )
-    TabularClassifier(n_members=10, effort=0.01).fit(X, y)
-    times = np.bincount(np.concatenate(trained_on))
-    assert times[7] == 10
-    assert (np.delete(times, 7) == 9).all()
+    y[7] = 99
+    TabularClassifier(n_members=12, effort=0.01).fit(X, y)
+    assert all(7 in kept for kept, _ in splits)
+    assert set(np.concatenate([held for _, held in splits])) == set(range(len(y))) - {7}
+
+
+@pytest.mark.parametrize("count", [2, 7, 60])
+def test_no_group_is_on_both_sides_of_a_split(random, splits, count):
+    X, y = make()
+    groups = np.array([f"patient {n}" for n in random.randint(count, size=len(y))])
+    TabularClassifier(effort=0.01).fit(X, y, groups=groups)
+    assert len(splits) == 8
+    for kept, held in splits:
+        assert len(kept) + len(held) == len(y)
+        assert not set(groups[kept]) & set(groups[held])
+
+
+@pytest.mark.parametrize("groups", [[1] * 200, [1, 2], [None, 1] * 100])
+def test_bad_groups_are_refused(groups):
+    with pytest.raises(ValueError, match="groups"):
+        TabularClassifier().fit(*make(), groups=groups)
+
+
+def test_members_side_by_side_give_the_same_bits_as_in_turn():
+    X, y = survey()
+    one, two = (TabularRegressor(effort=0.2, n_threads=n, random_state=0).fit(X, y) for n in (1, 2))
+    np.testing.assert_array_equal(one.predict(X), two.predict(X))
+
+
+def test_one_telling_column_among_many_is_found_and_is_the_important_one(random):
+    X = random.randn(1500, 300)
+    y = X[:, 17] + 0.5 * random.randn(1500)
+    model = TabularRegressor(n_members=4, random_state=0).fit(X[:500], y[:500])
+    assert model.score(X[500:], y[500:]) > 0.7
+    assert model.feature_importances_.argmax() == 17
+    assert model.feature_importances_.sum() == pytest.approx(1)
+
+
+def test_several_labels_a_row_each_get_their_probability(random):
+    X = random.randn(4000, 3)
+    chances = 1 / (1 + np.exp(-3 * X + [0, 2, 4]))
+    Y = (random.rand(4000, 3) < chances).astype(int)
+    model = TabularClassifier(**QUICK).fit(X, Y)
+    assert abs(model.predict_proba(X) - chances).mean() < 0.03
+    np.testing.assert_array_equal(model.predict(X), model.predict_proba(X) > 0.5)
+
+
+@pytest.mark.parametrize(("loss", "factor"), [("poisson", 1), ("absolute_error", np.log(2))])
+def test_a_loss_decides_between_the_mean_and_the_median(random, loss, factor):
+    X = random.rand(6000, 1) * 4 + 1
+    model = TabularRegressor(loss=loss, **QUICK).fit(X, random.exponential(X[:, 0]))
+    assert (model.predict(X) / X[:, 0]).mean() == pytest.approx(factor, rel=0.08)
+
+
+def test_a_target_that_is_never_negative_gets_no_negative_prediction(random):
+    X = random.randn(600, 2)
+    y = np.maximum(X[:, 0], 0) * random.exponential(size=600)
+    model = TabularRegressor(quantiles=[0.01], **QUICK).fit(X, y)
+    assert model.predict(3 * X).min() == model.predict_quantiles(3 * X).min() == 0
+    with pytest.raises(ValueError, match="loss='poisson' needs y >= 0"):
+        TabularRegressor(loss="poisson").fit(X, y - 1)
+
+
+def test_quantiles_cover_their_share_of_low_and_high_predictions(random, tmp_path):
+    X = random.rand(14_000, 3)
+    y = np.exp(3 * X[:, 0]) * (1 + 0.3 * X[:, 1] * random.randn(14_000))
+    settings = QUICK | {"n_members": 4}
+    model = TabularRegressor(quantiles=(0.05, 0.5, 0.95), **settings).fit(X[:8000], y[:8000])
+    plain = TabularRegressor(**settings).fit(X[:8000], y[:8000])
+    X, y = X[8000:], y[8000:]
+    low, middle, high = model.predict_quantiles(X).T
+    assert ((low <= middle) & (middle <= high)).all()
+    covered = (low <= y) & (y <= high)
+    assert 0.88 <= covered.mean() <= 0.92
+    assert covered[middle > np.quantile(middle, 0.8)].mean() >= 0.85
+    assert covered[X[:, 1] > 0.8].mean() >= 0.8
+    np.testing.assert_array_equal(model.predict(X), plain.predict(X))
+    bpfast.save(model, tmp_path / "model")
+    np.testing.assert_array_equal(bpfast.load(tmp_path / "model").predict_quantiles(X)[:, 0], low)
+    with pytest.raises(ValueError, match="needs a fit with quantiles"):
+        plain.predict_quantiles(X)
+
+
+@pytest.mark.parametrize("rows", [1, 5, 60])
+def test_few_rows_and_several_targets_have_quantiles(random, rows):
+    X = random.randn(rows, 2)
+    model = TabularRegressor(quantiles=(0.1, 0.9), **QUICK).fit(X, np.c_[X, np.ones(rows)])
+    quantiles = model.predict_quantiles(X)
+    assert quantiles.shape == (rows, 3, 2)
+    assert (quantiles[..., 0] <= quantiles[..., 1]).all()
+
+
+def test_a_label_that_no_row_has_is_unlikely(random):
+    X = random.randn(300, 2)
+    model = TabularClassifier(**QUICK).fit(X, (X > [0, 99]).astype(int))
+    assert model.predict_proba(X)[:, 1].mean() < 0.02
+
+
+def test_one_dict_is_predicted_as_its_row_of_a_frame(random):
+    X, y = survey()
+    X = X.drop(columns="joined").assign(shop=[f"Shop {n // 2}" for n in X.index])
+    model = TabularRegressor(**QUICK).fit(X, y)
+    X.loc[:3, "town"] = ["YORK", "Leeds", None, "Bath"]
+    alone = [model.predict([row])[0] for row in X[:40].to_dict("records")]
+    np.testing.assert_allclose(alone, model.predict(X)[:40], atol=1e-5)
+    with pytest.raises(ValueError, match="'income' of X contains infinity"):
+        model.predict([X[:1].to_dict("records")[0] | {"income": np.inf}])
 
 
 def test_probabilities_are_calibrated_over_the_whole_range_of_risk(random):
     risks = np.array([0.004, 0.03, 0.1, 0.5, 0.9, 0.98])
     group = random.choice(6, 20_000, p=[0.6, 0.2, 0.05, 0.05, 0.05, 0.05])
     X, y = np.c_[group, random.randn(20_000)], random.rand(20_000) < risks[group]
-    # Ten members hold out every row, so the calibration sees the events that it is compared with.
-    model = TabularClassifier(categorical_features=[0], **QUICK | {"n_members": 10})
+    # Twelve members hold out every row, so the calibration sees all of these events.
+    model = TabularClassifier(categorical_features=[0], **QUICK | {"n_members": 12})
     chances = model.fit(X, y).predict_proba(X)
     for number, risk in enumerate(risks):
         rarer = int(risk < 0.5)
@@ -274,8 +385,8 @@ def test_own_validation_rows_choose_the_checkpoint():
 
 def test_a_time_that_is_up_at_once_still_gives_a_trained_model():
     X, y = make("regression", 2000)
-    model = TabularRegressor(effort=1000, max_time=1e-6, random_state=0).fit(X, y)
-    assert len(model.networks_) == len(model.loss_curve_) == 1
+    model = TabularRegressor(effort=1000, max_time=1e-6, n_threads=2, random_state=0).fit(X, y)
+    assert len(model.loss_curve_) == len(model.networks_) <= 2
     assert model.score(X, y) > 0.8
 
 

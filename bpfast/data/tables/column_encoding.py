@@ -19,6 +19,8 @@ from bpfast.data.tables.scores import Targets, Vocabulary, level_means
 
 # The number of a level that is unknown, and of a float that several long codes round to.
 _UNSEEN, _ROUNDED = -1, -2
+# Of more different cells than this, only those of known levels are kept as spellings.
+_FEW_SPELLINGS = 1000
 _GAP_WORDS = frozenset({"", "-", "?", "missing", "n/a", "na", "none", "null", "unknown"})
 
 
@@ -30,13 +32,23 @@ class Encoded(NamedTuple):
     scores: list[Array]  # blocks of inputs
 
 
+def _are_spellings(found: object) -> bool:
+    return isinstance(found, dict) and all(
+        isinstance(text, str) and isinstance(number, int) for text, number in found.items()
+    )
+
+
 def _no_means() -> Array:
     return np.empty((0, 0), np.float32)
 
 
 @dataclass
 class ColumnEncoding(records.Record, kind="ColumnEncoding"):
-    """`levels` have an input each. Each of `rare_levels` has a row of `means`."""
+    """`levels` have an input each. Each of `rare_levels` has a row of `means`.
+
+    `spellings` are a category's training cells as text, each with its level's place among those
+    two lists, or -1. They spare a usual cell its reading, and let ONNX match cells exactly.
+    """
 
     _stored = records.required(
         {
@@ -46,6 +58,8 @@ class ColumnEncoding(records.Record, kind="ColumnEncoding"):
             **dict.fromkeys(("levels", "rare_levels"), records.list_of(records.TEXT)),
             "means": records.array("f", (2,)),
             "vocabulary": rules.NONE | records.instance(Vocabulary),
+            "spellings": rules.Rule("a dict from text to integers", _are_spellings),
+            "holds_text": rules.BOOLEAN,
         }
     )
     _caches = ("_numbering", "_floats")
@@ -56,6 +70,8 @@ class ColumnEncoding(records.Record, kind="ColumnEncoding"):
     rare_levels: list[str] = field(default_factory=list)
     means: Array = field(default_factory=_no_means)
     vocabulary: Vocabulary | None = None
+    spellings: dict[str, int] = field(default_factory=dict)
+    holds_text: bool = False
 
     def _check_whole(self) -> None:
         kind, cycles = self.reading.kind, len(self.calendar.parts) if self.calendar else 0
@@ -64,6 +80,9 @@ class ColumnEncoding(records.Record, kind="ColumnEncoding"):
         rows = len(self.rare_levels) + 1 if self.rare_levels else 0
         if len(self.means) != rows or not np.isfinite(self.means).all():
             raise ValueError("A column's levels do not fit their means.")
+        count = len(self.levels) + len(self.rare_levels)
+        if not all(_UNSEEN <= number < count for number in self.spellings.values()):
+            raise ValueError("A column's spellings do not fit its levels.")
         if (self.vocabulary and kind != "text") or (self.is_used and kind == "ignored"):
             raise ValueError(f"A {kind} column has inputs that it cannot fill.")
 
@@ -98,6 +117,19 @@ class ColumnEncoding(records.Record, kind="ColumnEncoding"):
             self.vocabulary, inputs = Vocabulary.fit(hashed, least, targets)
             scores.append(inputs)
         return scores
+
+    def keep_spellings(self, values: Values, column: Column) -> None:
+        kind = self.reading.kind
+        if kind == "ignored":
+            self.holds_text = column.values.dtype.kind in "OUST"
+        elif kind == "category":
+            self.holds_text, numbering = True, self._numbering
+            few = len(values.levels) <= _FEW_SPELLINGS
+            self.spellings = {
+                str(cell): numbering.get(level, _UNSEEN)
+                for cell, level in zip(column.distinct[0], values.levels, strict=True)
+                if type(cell) in (str, int) and (few or level in numbering)
+            } | {"": numbering.get("", _UNSEEN)}
 
     def encode(self, values: Values, column: Column, scores: list[Array] | None = None) -> Encoded:
         """`scores` are those of training rows, from `fit_scores`."""

@@ -16,12 +16,12 @@ from bpfast.codec import records
 from bpfast.data.arrays import Array
 from bpfast.data.tables.times import DAY, in_zone
 
-_YEAR_DAYS = 365.2425
-_YEAR = _YEAR_DAYS * DAY
+YEAR_DAYS = 365.2425
+_YEAR = YEAR_DAYS * DAY
 
 
 def _day_of_year(seconds: Array) -> Array:
-    return seconds // DAY % _YEAR_DAYS // 1
+    return seconds // DAY % YEAR_DAYS // 1
 
 
 # A sine and a cosine have no jump at New Year, where a trend could hide. Only format 1 has "year".
@@ -29,8 +29,8 @@ PARTS: dict[str, Callable[[Array], Array]] = {
     "day": lambda seconds: seconds % DAY,
     "week": lambda seconds: seconds // DAY % 7,
     "year": _day_of_year,
-    "year sine": lambda seconds: np.sin(2 * np.pi / _YEAR_DAYS * _day_of_year(seconds)),
-    "year cosine": lambda seconds: np.cos(2 * np.pi / _YEAR_DAYS * _day_of_year(seconds)),
+    "year sine": lambda seconds: np.sin(2 * np.pi / YEAR_DAYS * _day_of_year(seconds)),
+    "year cosine": lambda seconds: np.cos(2 * np.pi / YEAR_DAYS * _day_of_year(seconds)),
 }
 # Each cycle's parts, its length, the numbers of bins in which to look for its repeats, and how
 # many turns of it cannot be mistaken for the passing of time.

@@ -1,8 +1,9 @@
 """From a table's columns to a network's inputs.
 
-Only a narrow form is stored: the engine widens ramps and one-hot levels a batch at a time.
+Only a narrow form is stored: the engine widens one-hot levels a batch at a time.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -13,22 +14,20 @@ import numpy as np
 
 from bpfast import rules
 from bpfast.codec import records
-from bpfast.data.arrays import Array
+from bpfast.data.arrays import Array, is_missing
 from bpfast.data.tables.cells import Column
 from bpfast.data.tables.column_encoding import ColumnEncoding, level_counts
 from bpfast.data.tables.cycles import Calendar
-from bpfast.data.tables.frames import NAME, Frame
+from bpfast.data.tables.frames import NAME, PLAIN_NUMBERS, Frame
 from bpfast.data.tables.layout import Layout
 from bpfast.data.tables.reading import Reading
 from bpfast.data.tables.scales import Scale
 from bpfast.data.tables.scores import Targets
-from bpfast.engine.rows import source as sources
 
-_BINS = 32
-# The most inputs that all ramps may take, and that all levels may.
-_MOST_RAMPS = _MOST_LEVELS = 2048
+# The most inputs that all levels may take, and that those of one column may.
+_MOST_LEVELS, _MOST_OF_A_COLUMN = 1024, 256
 # Past that, the widest columns keep an input only for each level with this share of the rows.
-_CROWDED_SHARE = 0.005
+_CROWDED_SHARE = 0.02
 # A level needs this many rows for an input of its own.
 _LEAST_COUNT = 3
 # Where no level has an input, as in an ID column, those that recur need this share of the rows.
@@ -49,7 +48,7 @@ def signals_of(truth: Array) -> Array:
         signals = _mixture(len(ranks))[ranks, : 1 if len(ranks) == 2 else None][truth]
     else:
         # Clipped, so that one outlier does not make a value special.
-        signals = truth / np.maximum(abs(truth).max(axis=0), 1e-300)
+        signals = truth / np.maximum(abs(truth).max(axis=0), 1e-300, dtype=float)
         low, high = np.quantile(signals, (0.01, 0.99), axis=0)
         signals = _standardized(np.where(low < high, np.clip(signals, low, high), signals))
         signals = signals @ _mixture(truth.shape[1])
@@ -80,7 +79,7 @@ class Encoding(records.Record, kind="Encoding"):
             "columns": records.list_of(records.instance(ColumnEncoding)),
         }
     )
-    _caches = ("_layout",)
+    _caches = ("layout", "_row_plan", "_name_set")
     names: list[Any] | None
     columns: list[ColumnEncoding]
 
@@ -92,48 +91,34 @@ class Encoding(records.Record, kind="Encoding"):
         columns: Sequence[Column],
         targets: Targets,
         dtype: np.dtype,
-        sample_size: float,
-    ) -> tuple["Encoding", sources.Source]:
-        """Learn from the training rows, and give their inputs.
-
-        Scales are fitted to at most `sample_size` of them.
-        """
+        sample: Array | slice,
+    ) -> tuple["Encoding", Array]:
+        """Learn from the training rows, and give their narrow form. Scales see only `sample`."""
         rows, signals = len(targets.signals), targets.signals[:, :_SPECIAL_SIGNALS]
         read = [each.read(column) for each, column in zip(readings, columns, strict=True)]
         encodings = [ColumnEncoding(reading) for reading in readings]
         for each, values in zip(encodings, read, strict=True):
             if each.reading.kind == "time":
                 each.calendar = Calendar.fit(values.numbers[0], signals, each.zone)
-        parts = sum(
-            each.reading.number_count + len(each.calendar.parts if each.calendar else ())
-            for each in encodings
-        )
-        bins = min(_BINS, _MOST_RAMPS // max(1, parts))
-        sample = (
-            slice(None) if rows <= sample_size else np.sort(targets.shuffled[: int(sample_size)])
-        )
         # In a small table even one row is a fair share.
         least = min(_LEAST_COUNT, 1 + rows // 50)
         _choose_levels(encodings, list(map(level_counts, readings, read)), least, rows)
         scores = []
         for each, values in zip(encodings, read, strict=True):
-            each.scales = [Scale.fit(x, signals, bins, sample) for x in each.numbers(values)]
+            each.scales = [Scale.fit(x, signals, sample) for x in each.numbers(values)]
             scores.append(each.fit_scores(values, min(least, 2), targets))
         kept = [each if each.is_used else ColumnEncoding(Reading("ignored")) for each in encodings]
+        for each, values, column in zip(kept, read, columns, strict=True):
+            each.keep_spellings(values, column)
         encoding = cls(names, kept)
         encoded = (
-            (n, kept[n].encode(read[n], columns[n], scores[n])) for n in encoding._layout.used
+            (n, kept[n].encode(read[n], columns[n], scores[n])) for n in encoding.layout.used
         )
-        return encoding, encoding._layout.source(encoded, rows, dtype)
+        return encoding, encoding.layout.narrow(encoded, rows, dtype)
 
     def _check_whole(self) -> None:
         if self.names is not None and len(set(self.names)) != len(self.columns):
             raise ValueError("The columns' names do not fit the columns.")
-
-    @property
-    def width(self) -> int:
-        """The number of a network's inputs."""
-        return self._layout.width
 
     @property
     def kinds(self) -> dict[Any, str]:
@@ -146,12 +131,12 @@ class Encoding(records.Record, kind="Encoding"):
         return "\n".join(f"{name}: {each.reading.describe()}" for name, each in lines)
 
     @cached_property
-    def _layout(self) -> Layout:
+    def layout(self) -> Layout:
         return Layout(self.columns)
 
-    def apply(self, frame: Frame, places: Sequence[int], dtype: np.dtype) -> sources.Source:
-        """The inputs for a frame, in which each column stands at its one of `places`."""
-        layout, rows = self._layout, frame.shape[0]
+    def apply(self, frame: Frame, places: Sequence[int], dtype: np.dtype) -> Array:
+        """The narrow rows for a frame, in which each column stands at its one of `places`."""
+        layout, rows = self.layout, frame.shape[0]
         block = None
         if 0 < rows * len(layout.plain) <= _BLOCK_CELLS:
             block = frame.plain_numbers(np.asarray(places)[layout.plain])
@@ -162,7 +147,44 @@ class Encoding(records.Record, kind="Encoding"):
             column = frame.column(places[number], exact=each.reading.matching == "exact")
             return number, each.encode(each.reading.read(column), column)
 
-        return layout.source(map(encoded, numbers), rows, dtype, block)
+        return layout.narrow(map(encoded, numbers), rows, dtype, block)
+
+    @cached_property
+    def _row_plan(self) -> tuple[list[Any], list[tuple[Any, int, ColumnEncoding]]] | None:
+        """The names of the plain numbers; and the others', with their places and encodings."""
+        names, layout = self.names, self.layout
+        others = [self.columns[number] for number in layout.not_plain]
+        if names is None or any(e.scales or e.vocabulary or not e.spellings for e in others):
+            return None
+        rest = [(names[n], n, self.columns[n]) for n in layout.not_plain]
+        return [names[number] for number in layout.plain], rest
+
+    def apply_to_usual_row(self, row: dict[Any, Any], dtype: np.dtype) -> Array | None:
+        """As `apply`, but sooner, if each cell is a number or is spelt as in training."""
+        if self._row_plan is None or not row.keys() >= self._name_set:
+            return None
+        plain, others = self._row_plan
+        layout, cells = self.layout, [row[name] for name in plain]
+        if not PLAIN_NUMBERS.issuperset(map(type, cells)):
+            return None
+        values = layout.empty(1, dtype)
+        try:
+            numbers = np.array([cells], np.float64)
+            for name, number, each in others:
+                cell = row[name]
+                if type(cell) is not str:
+                    cell = "" if is_missing(cell) else str(cell) if type(cell) is int else None
+                layout.write_level(values, number, each, each.spellings[cell])
+        except (KeyError, OverflowError, ValueError):
+            return None
+        if math.inf in cells or -math.inf in cells:
+            return None
+        layout.write_plain(values, numbers)
+        return values
+
+    @cached_property
+    def _name_set(self) -> set[Any]:
+        return set(self.names or ())
 
 
 def _choose_levels(
@@ -175,7 +197,7 @@ def _choose_levels(
     ]
     excess, crowded = sum(map(len, common)) - _MOST_LEVELS, set()
     for number in sorted(range(len(common)), key=lambda n: -len(common[n])):
-        if excess <= 0:
+        if excess <= 0 and len(common[number]) <= _MOST_OF_A_COLUMN:
             break
         kept = sum(counts[number][level] >= _CROWDED_SHARE * rows for level in common[number])
         excess -= len(common[number]) - kept

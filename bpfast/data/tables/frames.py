@@ -15,7 +15,7 @@ from bpfast.data.arrays import Array, is_sparse
 from bpfast.data.tables.cells import EXACT_LIMIT, FEW_ROWS, Column
 
 NAME = rules.Rule("a column's name", lambda value: isinstance(value, Hashable))
-_PLAIN_NUMBERS = frozenset({float, int, bool, type(None)})
+PLAIN_NUMBERS = frozenset({float, int, bool, type(None)})
 
 
 def plain_name(name: Any) -> Any:
@@ -127,7 +127,7 @@ class Frame:
         if self._array is None or self._array.dtype.kind not in "biufO":
             return None
         block = self._array[:, places]
-        if block.dtype.kind == "O" and not _PLAIN_NUMBERS.issuperset(map(type, block.flat)):
+        if block.dtype.kind == "O" and not PLAIN_NUMBERS.issuperset(map(type, block.flat)):
             return None
         try:
             numbers = block.astype(np.float64, copy=False)

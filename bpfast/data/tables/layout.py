@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from bpfast.data.arrays import Array
+from bpfast.data.tables.cells import FEW_ROWS
 from bpfast.data.tables.column_encoding import ColumnEncoding, Encoded
-from bpfast.data.tables.scales import RAMP_HEIGHT, scaled, softened
+from bpfast.data.tables.scales import RAMP_HEIGHT, Scale, scaled, softened
 from bpfast.engine.rows import source as sources
 
 # Numbers are scaled together until they have this many cells, which spares few rows a loop.
@@ -14,7 +15,10 @@ _BATCH_CELLS = 2**15
 
 
 class Layout:
-    """The narrow row is: values and gap flags; scores; values for ramps; codes.
+    """The narrow row is: ranks; values and gap flags; scores; values for ramps; codes.
+
+    Of a network's `width` inputs, the first `dense` are not one-hot, and the first `embedded` are
+    ranks. Each array of places has -1 for a scale or a column that takes none.
 
     `used` are the columns that give any input. `plain` are those of them that a number fills.
     """
@@ -30,37 +34,73 @@ class Layout:
         self.not_plain = [number for number in self.used if number not in plain]
         self._scales = scales = [scale for each in columns for scale in each.scales]
         self._first_scales = np.cumsum([0, *(len(each.scales) for each in columns)])
-        self._middles = np.array([scale.middle for scale in scales])
-        self._spreads = np.array([scale.spread for scale in scales])
-        copies = _places([has for s in scales for has in (s.spread, s.flags_gaps)], 0)
+        self._rank_places = _places([len(scale.points) for scale in scales], 0)
+        self.embedded = int((self._rank_places >= 0).sum())
+        copies = _places([has for s in scales for has in (s.spread, s.flags_gaps)], self.embedded)
         self._value_places, self._gap_places = copies[::2], copies[1::2]
-        counts = [int((copies >= 0).sum()), *(each.score_count for each in columns)]
+        counts = [self.embedded + int((copies >= 0).sum()), *(each.score_count for each in columns)]
         self._score_places = np.cumsum(counts)
         # A table with nothing to learn from still gets one input, of zeros.
-        self._copied = max(1, int(self._score_places[-1]))
+        self.dense = max(1, int(self._score_places[-1]))
         knots = [scale.knots for scale in scales if len(scale.fills)]
         self._ramped, self._knots = len(knots), np.hstack([np.empty((3, 0)), *knots])
-        self._ramp_places = _places([len(scale.fills) for scale in scales], self._copied)
+        self._ramp_places = _places([len(scale.fills) for scale in scales], self.dense)
         sizes = [n for c in columns for n in (len(c.levels), *(len(s.specials) for s in c.scales))]
-        codes = _places(sizes, self._copied + self._ramped)
+        codes = _places(sizes, self.dense + self._ramped)
         of_levels = self._first_scales[:-1] + np.arange(len(columns))
         self._level_places, self._special_places = codes[of_levels], np.delete(codes, of_levels)
-        widths = [self._copied, *(ramps.shape[1] for ramps in knots), *filter(None, sizes)]
+        widths = [self.dense, *(ramps.shape[1] for ramps in knots), *filter(None, sizes)]
         self._starts = np.cumsum(widths)
         self.width = int(self._starts[-1])
+        drifting = [
+            n for n, c in enumerate(columns) if c.calendar and c.calendar.horizon > c.calendar.last
+        ]
+        # The values of the times along which the target drifts.
+        self.drifting = self._value_places[self._first_scales[drifting]]
+        self._batches: dict[bytes, _Batch] = {}
+        self._plain_batch = self._batch(self._first_scales[self.plain])
 
-    def source(
+    def source(self, values: Array) -> sources.Source:
+        """Narrow rows as the engine reads them. It sees later changes to `values`."""
+        return sources.expanded(
+            values, self.dense, self._ramped, self._starts, self._knots, RAMP_HEIGHT
+        )
+
+    def places_of(self, column: int) -> Array:
+        """The places in a narrow row of all that one column gives."""
+        scales = slice(*self._first_scales[column : column + 2])
+        tables = (self._rank_places, self._value_places, self._gap_places, self._special_places)
+        scores = np.arange(*self._score_places[column : column + 2])
+        places = np.r_[*(each[scales] for each in tables), scores, self._level_places[column]]
+        return places[places >= 0]
+
+    def empty(self, rows: int, dtype: np.dtype) -> Array:
+        values = np.zeros((rows, self.dense + len(self._starts) - 1), dtype)
+        values[:, self.dense + self._ramped :] = -1
+        return values
+
+    def write_plain(self, values: Array, numbers: Array) -> None:
+        self._plain_batch.write(values, numbers)
+
+    def write_level(self, values: Array, column: int, each: ColumnEncoding, number: int) -> None:
+        """Into the first row, from the level's place among a column's levels and rare levels."""
+        if number >= len(each.levels):
+            start, end = self._score_places[column : column + 2]
+            values[0, start:end] = each.means[number - len(each.levels)]
+        elif number >= 0:
+            values[0, self._level_places[column]] = number
+
+    def narrow(
         self,
         columns: Iterable[tuple[int, Encoded]],
         rows: int,
         dtype: np.dtype,
         plain: Array | None = None,
-    ) -> sources.Source:
+    ) -> Array:
         """From the used columns with their numbers, but for those that come together in `plain`."""
-        values = np.zeros((rows, self._copied + len(self._starts) - 1), dtype)
-        values[:, self._copied + self._ramped :] = -1
+        values = self.empty(rows, dtype)
         if plain is not None:
-            self._scale(values, plain, self._first_scales[self.plain])
+            self.write_plain(values, plain)
         numbers: list[Array] = []
         scales: list[int] = []
         for number, encoded in columns:
@@ -72,26 +112,65 @@ class Layout:
             numbers += encoded.numbers
             scales += range(self._first_scales[number], self._first_scales[number + 1])
             if rows * len(numbers) >= _BATCH_CELLS:
-                self._scale(values, np.array(numbers, np.float64).T, np.array(scales))
+                self._batch(np.array(scales)).write(values, np.array(numbers, np.float64).T)
                 numbers, scales = [], []
         if numbers:
-            self._scale(values, np.array(numbers, np.float64).T, np.array(scales))
-        return sources.expanded(
-            values, self._copied, self._ramped, self._starts, self._knots, RAMP_HEIGHT
-        )
+            self._batch(np.array(scales)).write(values, np.array(numbers, np.float64).T)
+        return values
 
-    def _scale(self, values: Array, numbers: Array, scales: Array) -> None:
-        """Write all that comes of `numbers`, which has a column for each of `scales`."""
-        z = scaled(numbers, self._middles[scales], self._spreads[scales])
-        for places, part in (
-            (self._value_places[scales], softened(z)),
-            (self._gap_places[scales], np.isnan(numbers)),
-            (self._ramp_places[scales], z),
-        ):
-            values[:, places[places >= 0]] = part[:, places >= 0]
-        places = self._special_places[scales]
-        for column in np.flatnonzero(places >= 0):
-            values[:, places[column]] = self._scales[scales[column]].special_codes(z[:, column])
+    def _batch(self, scales: Array) -> "_Batch":
+        batch = self._batches.get(key := scales.tobytes())
+        if batch is None:
+            if len(self._batches) > len(self._scales):  # each number of rows has its own batches
+                self._batches = {}
+            tables = self._rank_places, self._value_places, self._gap_places, self._ramp_places
+            places = [each[scales] for each in (*tables, self._special_places)]
+            batch = self._batches[key] = _Batch([self._scales[n] for n in scales], *places)
+        return batch
+
+
+class _Batch:
+    """Some scales, whose numbers are encoded together, and their places in a narrow row."""
+
+    def __init__(self, scales: list[Scale], ranks: Array, *places: Array) -> None:
+        self._middles = np.array([scale.middle for scale in scales])
+        self._spreads = np.array([scale.spread or 1 for scale in scales])
+        # For each kind of input: which of the scales have one, and where those go.
+        self._ranks, self._values, self._gaps, self._ramps, specials = (
+            (np.flatnonzero(each >= 0), each[each >= 0]) for each in (ranks, *places)
+        )
+        self._ranked = [scales[number] for number in self._ranks[0]]
+        self._specials = [(scales[n], n, place) for n, place in zip(*specials, strict=True)]
+        # Complex numbers sort by their real part first, so one search serves all scales. Each has a
+        # line before its points, between each two, and after them.
+        keys, lines = [np.empty(0, complex)], [np.empty((3, 0))]
+        for number, scale in enumerate(self._ranked):
+            points, own = scale.points, scale.ranks
+            keys.append(number + 1j * np.r_[points, np.finfo(float).max])
+            slopes = np.r_[0, np.diff(own) / np.diff(points), 0]
+            lines.append(np.array([np.r_[points[0], points], np.r_[own[0], own], slopes]))
+        self._keys, self._lines = np.concatenate(keys), np.hstack(lines)
+        self._numbers = np.arange(len(self._ranked), dtype=complex)
+
+    def write(self, values: Array, numbers: Array) -> None:
+        """Write all that comes of `numbers`, which has a column for each scale."""
+        z, gaps = scaled(numbers, self._middles, self._spreads)
+        if self._ranked:
+            values[:, self._ranks[1]] = self._ranks_of(z.take(self._ranks[0], axis=1))
+        values[:, self._values[1]] = softened(z.take(self._values[0], axis=1))
+        if len(self._gaps[0]):
+            values[:, self._gaps[1]] = gaps.take(self._gaps[0], axis=1)
+        if len(self._ramps[0]):
+            values[:, self._ramps[1]] = z.take(self._ramps[0], axis=1)
+        for scale, number, place in self._specials:
+            values[:, place] = scale.special_codes(z[:, number])
+
+    def _ranks_of(self, z: Array) -> Array:
+        if len(z) > FEW_ROWS:  # where a search of each scale's own points is faster
+            pairs = zip(z.T, self._ranked, strict=True)
+            return np.array([np.interp(x, scale.points, scale.ranks) for x, scale in pairs]).T
+        starts, ranks, slopes = self._lines.take(self._keys.searchsorted(self._numbers + 1j * z), 1)
+        return ranks + slopes * (z - starts)
 
 
 def _places(wanted: Sequence[object], first: int) -> Array:

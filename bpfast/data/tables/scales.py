@@ -1,8 +1,8 @@
 """How one number is encoded.
 
-It becomes its robustly scaled and softly clipped value, a flag for a gap, one ramp for each
-quantile bin (Gorishniy et al., 2022), and a flag for each exact value that behaves unlike its
-neighbours.
+It becomes the normal quantile of its rank, which the network embeds; its robustly scaled and softly
+clipped value; a flag for a gap; and a flag for each exact value that behaves unlike its neighbours.
+Models of format 1 have no rank, and a ramp for each quantile bin instead.
 """
 
 import math
@@ -11,20 +11,24 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
+from scipy.special import ndtri
 
 from bpfast import rules
 from bpfast.codec import records
 from bpfast.data.arrays import Array
 
 RAMP_HEIGHT = 0.1
-# Fewer bins than this add nothing to the value itself.
-_LEAST_BINS = 4
+# Ranks are interpolated between at most this many values, and stop this far from either end.
+_KNOTS, _TAIL = 200, 0.001
+# Multiplies the normal quantile, so that a unit frequency has a few turns over the range.
+_RANK_SCALE = 0.75
+# With no more different values than the first, the embedding tells them all apart. The second is
+# the most special values of a column.
+_FEW_VALUES, _MOST_SPECIALS = 32, 64
 # Scaled values level off towards this.
-_SOFT_LIMIT = 3.0
+SOFT_LIMIT = 3.0
 # Far enough out for any ramp, and safe in float32.
-_FARTHEST = 1e15
-# Values from which the ramps' means are taken.
-_SAMPLE = 1024
+FARTHEST = 1e15
 # A value is special if it has this many rows, and their mean target lies this many standard
 # errors from that of the common values on each side.
 _COMMON_COUNT, _SPECIAL_ERRORS = 5, 3.5
@@ -36,24 +40,29 @@ def _nothing() -> Array:
 
 @dataclass
 class Scale(records.Record, kind="Scale"):
-    """`edges` and `specials` are in scaled units, and `fills` are the ramps' mean shares."""
+    """`ranks` are those of `points`, and `fills` are the mean shares of the ramps between `edges`.
+
+    `points`, `edges` and `specials` are in scaled units.
+    """
 
     _stored: ClassVar[Mapping[str, records.Field]] = records.required(
         {
             **dict.fromkeys(("middle", "spread"), rules.number(-math.inf, ends="()")),
             "flags_gaps": rules.BOOLEAN,
-            **dict.fromkeys(("edges", "fills", "specials"), records.array("f")),
+            **dict.fromkeys(("points", "ranks", "edges", "fills", "specials"), records.array("f")),
         }
     )
     middle: float  # of the halved numbers, between which no difference overflows
     spread: float  # 0 for a constant
     flags_gaps: bool
+    points: Array = field(default_factory=_nothing)
+    ranks: Array = field(default_factory=_nothing)
     edges: Array = field(default_factory=_nothing)
     fills: Array = field(default_factory=_nothing)
     specials: Array = field(default_factory=_nothing)
 
     @classmethod
-    def fit(cls, numbers: Array, signals: Array, bins: int, sample: Array | slice) -> "Scale":
+    def fit(cls, numbers: Array, signals: Array, sample: Array | slice) -> "Scale":
         """`signals` are the rows' targets. Quantiles are those of the rows in `sample`."""
         numbers = numbers.astype(np.float64, copy=False)
         gaps = np.isnan(numbers)
@@ -64,25 +73,30 @@ class Scale(records.Record, kind="Scale"):
         present, numbers, signals = ~gaps[sample], numbers[sample], signals[sample]
         low, middle, high = np.quantile(numbers[present] / 2, (0.25, 0.5, 0.75))
         scale = cls(float(middle), float(high - low or reach), bool(gaps.any()))
-        z = scaled(numbers[present], scale.middle, scale.spread)
+        z = scaled(numbers[present], scale.middle, scale.spread or 1)[0]
         values, places, counts = np.unique(z, return_inverse=True, return_counts=True)
-        if len(values) <= 2 or bins < _LEAST_BINS:
+        if len(values) <= 2:
             return scale
-        # A cap on each value's count keeps one common value from taking all the bins.
-        capped = np.cumsum(np.minimum(counts, len(z) / bins))
-        cuts = np.searchsorted(capped, np.linspace(0, 1, bins + 1) * capped[-1])
-        edges = scale.edges = np.unique(values[np.minimum(cuts, len(values) - 1)]).astype(float)
-        some = np.repeat(values, counts)[:: 1 + len(z) // _SAMPLE, None]
-        scale.fills = np.clip((some - edges[:-1]) / np.diff(edges), 0, 1).mean(axis=0)
-        if len(values) > bins:
+        shares = (counts.cumsum() - counts / 2) / len(z)
+        ranks = _RANK_SCALE * ndtri(shares.clip(_TAIL, 1 - _TAIL))
+        # Evenly spaced in the result, with the values on both sides of each step.
+        after = ranks.searchsorted(np.linspace(ranks[0], ranks[-1], _KNOTS // 2))
+        chosen = np.unique(np.r_[after - 1, after].clip(0, len(values) - 1))
+        scale.points, scale.ranks = values[chosen].astype(float), ranks[chosen]
+        if len(values) > _FEW_VALUES:
             sums = np.array([np.bincount(places, signal) for signal in signals[present].T])
-            scale.specials = values[_special(sums, counts, 2 * bins)].astype(float)
+            scale.specials = values[_special(sums, counts, _MOST_SPECIALS)].astype(float)
         return scale
 
     def _check_whole(self) -> None:
         rising = np.isfinite(self.edges).all() and (np.diff(self.edges) > 0).all()
         if not rising or len(self.fills) != len(self.edges[1:]):
             raise ValueError("A column's bins are not valid.")
+        finite = np.isfinite(self.points).all() and np.isfinite(self.ranks).all()
+        if not (
+            finite and (np.diff(self.points) > 0).all() and len(self.points) == len(self.ranks) != 1
+        ):
+            raise ValueError("A column's ranks are not valid.")
 
     def special_codes(self, z: Array) -> Array:
         places = self.specials.searchsorted(z)
@@ -91,25 +105,25 @@ class Scale(records.Record, kind="Scale"):
     @property
     def knots(self) -> Array:
         """The ramps, as `engine.source.expanded` takes them."""
-        slopes = np.minimum(RAMP_HEIGHT / np.diff(self.edges), _FARTHEST)
+        slopes = np.minimum(RAMP_HEIGHT / np.diff(self.edges), FARTHEST)
         return np.array([self.edges[:-1], slopes, -RAMP_HEIGHT * self.fills])
 
 
-def scaled(numbers: Array, middle: Array | float, spread: Array | float) -> Array:
-    """In float32, with a gap at the median."""
+def scaled(numbers: Array, middle: Array | float, spread: Array | float) -> tuple[Array, Array]:
+    """In float32, with a gap at the median; and where the gaps are. `spread` is not 0."""
     with np.errstate(over="ignore"):
-        z = (numbers / 2 - middle) / np.where(spread, spread, 1)
-    z = z.clip(-_FARTHEST, _FARTHEST).astype(np.float32)
-    z[np.isnan(z)] = 0
-    return z
+        z = (numbers / 2 - middle) / spread
+    gaps = np.isnan(z)
+    z[gaps] = 0
+    return np.maximum(np.minimum(z, FARTHEST), -FARTHEST).astype(np.float32), gaps
 
 
 def softened(z: Array) -> Array:
-    return z / np.sqrt(1 + (z / _SOFT_LIMIT) ** 2)
+    return z / np.sqrt(1 + (z / SOFT_LIMIT) ** 2)
 
 
 def _special(sums: Array, counts: Array, most: int) -> Array:
-    # Fees, limits and codes for "unknown" are such values. No bin is narrow enough for them.
+    # Fees, limits and codes for "unknown" are such values. No embedding is sharp enough for them.
     common = np.flatnonzero(counts >= _COMMON_COUNT)
     if len(common) < 3:
         return common[:0]

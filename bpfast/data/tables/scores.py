@@ -14,7 +14,8 @@ from scipy.sparse import csr_array
 from bpfast.codec import records
 from bpfast.data.arrays import Array
 
-_LEVEL_FOLDS, _WORD_FOLDS = 10, 5
+# Words are scored on this many folds, each of several of the levels' folds.
+_WORD_FOLDS = 5
 # Bounds on the rows' worth of the overall mean that is mixed into each level's.
 _PRIOR_ROWS = (0.01, 100.0)
 # The ridge penalty on texts of unit length, and where its solver stops.
@@ -28,7 +29,7 @@ class Targets(NamedTuple):
 
     signals: Array  # columns of zero mean and unit variance
     weights: Array  # of mean 1
-    shuffled: Array  # a permutation, from which the folds are taken
+    folds: Array  # numbers from 0
 
 
 def level_means(codes: Array, count: int, targets: Targets) -> tuple[Array, Array]:
@@ -36,7 +37,7 @@ def level_means(codes: Array, count: int, targets: Targets) -> tuple[Array, Arra
 
     `codes` are below `count`, or -1. The table has a last row of zeros for -1.
     """
-    signals, weights, shuffled = targets
+    signals, weights, folds = targets
     codes = codes % (count + 1)
     weights = np.where(codes < count, weights, 0)
 
@@ -57,8 +58,8 @@ def level_means(codes: Array, count: int, targets: Targets) -> tuple[Array, Arra
         return np.column_stack([means, sizes]).astype(np.float32)
 
     held_out = np.empty((len(codes), signals.shape[1] + 1), np.float32)
-    for fold in range(_LEVEL_FOLDS):
-        chosen = shuffled[fold::_LEVEL_FOLDS]
+    for fold in range(folds.max() + 1):
+        chosen = np.flatnonzero(folds == fold)
         held_out[chosen] = table(whole - totals(chosen))[codes[chosen]]
     return table(whole), held_out
 
@@ -91,7 +92,7 @@ class Vocabulary(records.Record, kind="Vocabulary"):
         scores = np.zeros((words.shape[0], targets.signals.shape[1]), np.float32)
         total: Any = 0
         for fold in range(_WORD_FOLDS):
-            chosen = targets.shuffled[fold::_WORD_FOLDS]
+            chosen = np.flatnonzero(targets.folds % _WORD_FOLDS == fold)
             weights = _ridge(known, np.delete(np.arange(len(scores)), chosen), targets)
             scores[chosen], total = known[chosen] @ weights, total + weights
         vocabulary.weights = (total / _WORD_FOLDS).astype(np.float32)

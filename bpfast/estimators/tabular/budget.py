@@ -25,8 +25,12 @@ class Budget:
         self._step = self._score = 0.0  # seconds for one of each
 
     @property
+    def is_limited(self) -> bool:
+        return math.isfinite(self._end)
+
+    @property
     def needs_trial(self) -> bool:
-        return math.isfinite(self._end) and not self._step
+        return self.is_limited and not self._step
 
     def try_out(self, member: Member) -> None:
         """Time a few steps of a member that is then thrown away."""
@@ -44,19 +48,19 @@ class Budget:
 
     def record(self, rounds: int, schedule: Schedule, seconds: float) -> None:
         """Take the speed of a member that has trained."""
-        if math.isfinite(self._end) and rounds == schedule.rounds:
+        if self.is_limited and rounds == schedule.rounds:
             self._step = max(seconds / rounds - self._score, seconds / rounds / 2) / schedule.steps
 
-    def plan(self, usual: Schedule, members: int, needed: bool) -> Schedule | None:
-        """For the next of so many members, or None if it is not `needed` and does not fit."""
-        if not math.isfinite(self._end):
+    def plan(self, usual: Schedule, turns: int, needed: bool) -> Schedule | None:
+        """For a member in the next of so many turns. None if it neither fits nor is `needed`."""
+        if not self.is_limited:
             return usual
         now, steps = perf_counter(), usual.rounds * usual.steps
         left = self._end - now
         fitting = left / (_LEAST_SHARE * (steps * self._step + usual.rounds * self._score))
         if fitting < 1 and not needed:
             return None
-        share = left / max(1, min(members, math.floor(fitting)))
+        share = left / max(1, min(turns, math.floor(fitting)))
         if steps * self._step + usual.rounds * self._score <= _PLANNED * share:
             return usual._replace(deadline=now + share)
         rounds = int(min(ROUNDS, max(1, _SCORING * share / max(self._score, 1e-9))))

@@ -16,9 +16,8 @@ from scipy.special import log_softmax
 from bpfast import rules
 from bpfast.codec import records
 from bpfast.data.arrays import Array
+from bpfast.estimators.tabular.losses import SMOOTHING
 
-# The share of each label that is spread over all classes. More would blur the small risks.
-SMOOTHING = 0.02
 # The most probabilities that are fitted to, unless they make fewer rows than the second.
 _MOST_CELLS, _LEAST_ROWS = 400_000, 2000
 # The width, as a share of the floor, that the fit starts from.
@@ -92,8 +91,9 @@ class Calibration(records.Record, kind="Calibration"):
             raise ValueError("The calibration's biases are not finite.")
 
     def apply(self, chances: Array) -> Array:
+        """The classes are the last axis."""
         scores = np.arcsinh((np.array(chances.T, np.float64, order="C") - self.floor) / self.width)
-        logits = self.sharpness * scores + self.biases[:, None]
+        logits = ((self.sharpness * scores).T + self.biases).T
         odds = np.exp(logits - logits.max(axis=0))
         return (odds / odds.sum(axis=0)).T
 

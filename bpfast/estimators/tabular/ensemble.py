@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from time import perf_counter
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.random import RandomState
@@ -16,33 +16,46 @@ from bpfast.codec import records
 from bpfast.codec.migrations import Fields
 from bpfast.codec.records import Field
 from bpfast.data.arrays import DTYPES, FLOAT32, Array, as_sample_weight, mean_weight
+from bpfast.data.tables.cells import FEW_ROWS
 from bpfast.data.tables.encoding import Encoding, signals_of
 from bpfast.data.tables.frames import NAME, Frame, plain_name
 from bpfast.data.tables.inference import infer
 from bpfast.data.tables.scores import Targets
-from bpfast.engine import Objective
 from bpfast.engine.rows.source import Source
 from bpfast.estimators.base import Estimator, check_lengths, check_validation_arguments, fitted
-from bpfast.estimators.observers import observing
+from bpfast.estimators.observers import has_callbacks, observing
 from bpfast.estimators.tabular.budget import Budget
-from bpfast.estimators.tabular.members import (
-    ROUNDS,
-    START,
-    Member,
-    Schedule,
-    job_for,
-    usual_schedule,
+from bpfast.estimators.tabular.importances import importances
+from bpfast.estimators.tabular.losses import Loss
+from bpfast.estimators.tabular.members import ROUNDS, Design, Schedule
+from bpfast.estimators.tabular.parts import (
+    FOLDS,
+    HeldOut,
+    Part,
+    group_folds,
+    group_numbers,
+    merged_if_few,
 )
-from bpfast.estimators.tabular.parts import FEW_ROWS, FOLDS, Part, Validation, merged_if_few
-from bpfast.model.initialization import drawn
+from bpfast.estimators.tabular.race import Race
 from bpfast.network import Network
-from bpfast.training.examples import Examples
-from bpfast.training.loop import Fit
+from bpfast.threads import allowed_threads
 from bpfast.training.transaction import Transaction
 
 # Under a time limit, scales are fitted to this many cells for each second, which takes about a
 # tenth of it, but to at least so many rows.
 _CELLS_A_SECOND, _LEAST_SAMPLE = 1e6, 2000
+
+
+class Outcome(NamedTuple):
+    """What a subclass learns from once the members are trained."""
+
+    design: Design
+    training: Part
+    held_out: Sequence[HeldOut]
+    # Whether those are spare networks, for whose rows a weight is a number of copies.
+    counted: bool
+    schedule: Schedule  # of the first member
+    random: RandomState
 
 
 class Ensemble(Estimator):
@@ -59,10 +72,14 @@ class Ensemble(Estimator):
     _fitted: ClassVar[Mapping[str, Field]] = {
         "networks_": fitted(records.list_of(records.instance(Network))),
         "encoding_": fitted(records.instance(Encoding)),
+        "member_weights": fitted(rules.NONE | records.array("f"), "_member_weights"),
+        "feature_importances_": fitted(records.array("f")),
     }
-    _essential: ClassVar[tuple[str, ...]] = (*_fitted, "n_features_in_")
-    _output: ClassVar[tuple[str, str]]  # the activation and the loss
-    _smoothing: ClassVar[float] = 0.0
+    _essential: ClassVar[tuple[str, ...]] = ("networks_", "encoding_", "n_features_in_")
+    # None until the members are trained, and in models of format 1. Then they count alike.
+    _member_weights: Array | None = None
+    # Only for a regressor: each target's slope along each of the layout's drifting times.
+    _trend: Array | None = None
     n_members: int
     hidden_layer_sizes: Any
     effort: float
@@ -100,9 +117,13 @@ class Ensemble(Estimator):
         super()._check_whole()
         if self.__sklearn_is_fitted__() and (
             len(self.encoding_.columns) != self.n_features_in_
-            or any(network.layer_sizes[0] != self.encoding_.width for network in self.networks_)
+            or any(
+                network.layer_sizes[0] != self.encoding_.layout.width for network in self.networks_
+            )
         ):
             raise ValueError("The encoding of the columns does not fit the networks.")
+        if self._member_weights is not None and len(self._member_weights) != len(self.networks_):
+            raise ValueError("The members' weights do not fit the networks.")
 
     # What a subclass provides.
 
@@ -110,31 +131,25 @@ class Ensemble(Estimator):
         """The targets as numbers, and the rows' weights. "y" is learnt from, and "y_val" not."""
         raise NotImplementedError
 
-    def _standardized(self, part: Part, learn: bool) -> Part:
-        return part
+    def _standardized(self, truth: Array, weights: Array, learn: bool) -> Array:
+        return truth
 
-    def _targets(self, training: Part) -> Source:
+    def _detrended(self, values: Array, truth: Array, weights: Array, learn: bool) -> Array:
+        """What is left for the networks to learn."""
+        return truth
+
+    def _targets(self, truth: Array) -> Source:
         raise NotImplementedError
 
-    def _gains(self, outputs: Array, truth: Array) -> Array:
-        """Each row's score, from a member's outputs before their activation. Higher is better."""
+    def _loss(self) -> Loss:
         raise NotImplementedError
 
-    def _folds(self, training: Part, random: RandomState) -> Array:
-        """Each training row's fold, or -1 for a row that every member needs."""
-        return random.permutation(len(training.rows)) % FOLDS
+    def _conclude(self, outcome: Outcome) -> None:
+        """Learn from the rows that networks were trained without."""
 
-    def _spare_folds(self, training: Part) -> list[tuple[Part, Part]]:
-        """Where members are not validated: the rows of more networks, to calibrate by."""
-        return []
-
-    def _calibrate(
-        self, training: Part, held_out: Sequence[tuple[Part, Array]], counted: bool
-    ) -> None:
-        """Learn from rows that networks were trained without, and their outputs for those.
-
-        `counted` says that a weight is a number of copies of its row.
-        """
+    def _calibrated(self, outputs: Array) -> Array:
+        """From outputs of shape (members, rows, outputs)."""
+        return outputs
 
     def fit(
         self,
@@ -142,6 +157,7 @@ class Ensemble(Estimator):
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         *,
+        groups: ArrayLike | None = None,
         X_val: Any = None,
         y_val: ArrayLike | None = None,
         sample_weight_val: ArrayLike | None = None,
@@ -152,89 +168,83 @@ class Ensemble(Estimator):
         ----------
         X : data frame, list of dicts, or array-like of shape (n_samples, n_features)
             Numbers, text, categories, booleans and times, with any gaps.
-        y : array-like of shape (n_samples,), or (n_samples, n_targets) for the regressor
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            For the classifier, several columns are labels, each 0 or 1.
         sample_weight : array-like of shape (n_samples,), optional
+        groups : array-like of shape (n_samples,), optional
+            Each row's group, such as its patient. No group is both trained and validated on.
         X_val, y_val, sample_weight_val : optional
             Rows to validate every member on, in place of random tenths of X. Pass them where rows
-            come in groups or in order of time.
+            come in order of time.
 
         Returns
         -------
         self
         """
         check_validation_arguments(X_val, y_val, sample_weight_val)
-        self._transact(Ensemble._fit, (X, y, sample_weight), (X_val, y_val, sample_weight_val))
+        self._transact(
+            Ensemble._fit, (X, y, sample_weight), groups, (X_val, y_val, sample_weight_val)
+        )
         return self
 
     def _fit(
-        self, transaction: Transaction, data: tuple[Any, Any, Any], validation: tuple[Any, Any, Any]
+        self,
+        transaction: Transaction,
+        data: tuple[Any, Any, Any],
+        groups: Any,
+        validation: tuple[Any, Any, Any],
     ) -> None:
         self._check_parameters()
         budget = Budget(perf_counter() + (self.max_time or math.inf))
-        training, own = self._standardized(self._training_part(*data), learn=True), None
-        if validation[0] is not None:
-            own = self._standardized(self._validation_part(*validation), learn=False)
+        training, groups = self._training_part(*data, groups)
+        own = None if validation[0] is None else self._validation_part(*validation)
         if self.verbose:
             print(self.encoding_.describe())
         random = check_random_state(self.random_state)
         transaction.protect_stream(random)
         folds = None
-        if own is None and len(training.rows) >= FEW_ROWS:
-            folds = self._folds(training, random)
-            folds = folds if np.isin(range(FOLDS), folds).all() else None
-        spares = self._spare_folds(training) if own is None and folds is None else []
-        self.networks_ = []
-        held_out: list[tuple[Part, Array]] = []
-        iterations = self.n_members * ROUNDS
-        with observing(transaction.visible, iterations, data, self.verbose) as observers:
-            for number in range(self.n_members):
-                kept, held = training, own
-                if folds is not None:
-                    kept, held = training.without_fold(folds, number, random)
-                if budget.needs_trial:
-                    budget.try_out(self._member(kept, held, 0))
-                usual = usual_schedule(len(kept.rows), self.effort)
-                planned = budget.plan(usual, self.n_members - number + len(spares), not number)
-                if planned is None or observers.stopped:
-                    break
-                schedule, start = planned, perf_counter()
-                member = self._member(kept, held, random.randint(2**31))
-                job, watcher = job_for(member, schedule)
-                # A new list, since other threads may be predicting with the last one.
-                self.networks_ = [*self.networks_, member.network]
-                history = Fit(job, transaction, [watcher, *observers.watchers]).run()
-                budget.record(history.epochs, schedule, perf_counter() - start)
-                if isinstance(member.score, Validation):
-                    held_out.append((member.score.part, member.score.fair_outputs(member.network)))
-            # These end on their last weights, as the members that they stand for do.
-            at_once = Schedule(1, schedule.rounds * schedule.steps)
-            for kept, held in [] if observers.stopped else spares:
-                spare = self._member(kept, None, random.randint(2**31))
-                Fit(job_for(spare, at_once)[0], Transaction()).run()
-                held_out.append((held, held.outputs(spare.network)))
-            self._calibrate(training, held_out, counted=bool(spares))
+        if own is None:
+            folds = (
+                training.stratified_folds(random) if groups is None else group_folds(groups, random)
+            )
+        spares = list(training.weight_folds()) if own is None and folds is None else []
+
+        def split(number: int) -> tuple[Part, Part | None]:
+            if folds is None:
+                return training, own
+            return training.without_fold(folds, number, groups is not None, random)
+
+        def show(networks: list[Network]) -> None:
+            self.networks_, transaction.usable = networks, True
             transaction.commit([])
 
-    def _member(self, kept: Part, held: Part | None, seed: int) -> Member:
-        targets = self._targets(kept)
-        network = Network(
-            (kept.inputs.shape[1], *rules.as_sizes(self.hidden_layer_sizes), targets.shape[1]),
-            activation="relu",
-            output_activation=self._output[0],
-            loss=self._output[1],
-            init=drawn(START, self._training_dtype()),
-            precision=self.precision,
-            n_threads=self.n_threads,
-            random_state=seed,
+        self.networks_, self._member_weights = [], None
+        self.__dict__.pop("feature_importances_", None)
+        design = Design(rules.as_sizes(self.hidden_layer_sizes), self._loss(), self.precision)
+        threads, observed = (
+            allowed_threads(self.n_threads),
+            transaction if has_callbacks(self) else None,
         )
-        objective = Objective(
-            self._output[1],
-            mean_weight=kept.weights[kept.rows].mean(),
-            label_smoothing=self._smoothing,
-        )
-        examples = Examples(kept.inputs, targets, kept.weights, kept.rows)
-        score = None if held is None else Validation(held, self._gains)
-        return Member(network, examples, objective, score)
+        with observing(
+            transaction.visible, self.n_members * ROUNDS, data, self.verbose
+        ) as observers:
+            race = Race(design, budget, threads, random, observers, show, observed)
+            weights = race.run(split, self.n_members, self.effort, len(spares))
+            # In one step, so that Ctrl-C cannot part them.
+            networks = [member.network for member in race.members]
+            self.__dict__.update(networks_=networks, _member_weights=weights)
+            held_out = race.held_out(weights) + race.spares(spares)
+            # With one row in each class, there are only the training rows to go by.
+            first, schedule = self.networks_[0], race.first_schedule
+            held_out = held_out or [HeldOut(first, training, training.outputs(first), 1.0)]
+            steps = schedule.rounds * schedule.steps
+            self.feature_importances_ = importances(
+                held_out, design.loss, self.n_features_in_, steps, self._trend
+            )
+            self._conclude(Outcome(design, training, held_out, bool(spares), schedule, random))
+            for network in self.networks_:
+                network.n_threads = self.n_threads
+            transaction.commit([])
 
     def _labelled(self, frame: Frame, y: Any, sample_weight: Any, name: str) -> tuple[Array, Array]:
         weights = as_sample_weight(1 if sample_weight is None else sample_weight, frame.shape[0])
@@ -244,33 +254,47 @@ class Ensemble(Estimator):
         mean_weight(weights.sum(), len(weights))
         return truth, weights
 
-    def _training_part(self, X: Any, y: Any, sample_weight: Any) -> Part:
-        """Decide how the columns are read and encoded. Rows of weight zero have no say."""
+    def _training_part(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any
+    ) -> tuple[Part, Array | None]:
+        """The encoded rows, and their groups. Rows of weight zero have no say in either."""
         frame = Frame(X)
         truth, weights = self._labelled(frame, y, sample_weight, "y")
         self._record_names(frame)
         columns = [frame.column(place) for place in range(frame.shape[1])]
+        groups = None if groups is None else group_numbers(groups, len(truth))
         if not weights.all():
             rows = np.flatnonzero(weights)
+            groups = None if groups is None else groups[rows]
             columns, truth, weights = [c.take(rows) for c in columns], truth[rows], weights[rows]
         signals, declared = signals_of(truth), frame.marked(self.categorical_features)
         readings = [infer(column, signals, n in declared) for n, column in enumerate(columns)]
-        if (merged := merged_if_few(columns, readings, truth, weights)) is not None:
+        if groups is None and (merged := merged_if_few(columns, readings, truth, weights)):
             rows, weights = merged
             columns, truth = [column.take(rows) for column in columns], truth[rows]
             signals = signals_of(truth)
-        targets = Targets(signals, weights / weights.mean(), RandomState(0).permutation(len(truth)))
+        shuffled = RandomState(0).permutation(len(truth))
+        folds = shuffled % FOLDS if groups is None else group_folds(groups, RandomState(0))
+        targets = Targets(signals, weights / weights.mean(), folds)
         sample = max(_LEAST_SAMPLE, (self.max_time or math.inf) * _CELLS_A_SECOND / len(columns))
-        self.encoding_, inputs = Encoding.fit(
-            frame.names, readings, columns, targets, self._training_dtype(), sample
+        sample_rows = slice(None) if len(truth) <= sample else np.flatnonzero(shuffled < sample)
+        self.encoding_, values = Encoding.fit(
+            frame.names, readings, columns, targets, self._training_dtype(), sample_rows
         )
-        return Part(inputs, truth, weights, np.arange(len(truth)))
+        return self._part(values, truth, weights, learn=True), groups
+
+    def _part(self, values: Array, truth: Array, weights: Array, learn: bool) -> Part:
+        truth = self._detrended(values, self._standardized(truth, weights, learn), weights, learn)
+        layout, rows = self.encoding_.layout, np.flatnonzero(weights)
+        return Part(
+            layout, values, layout.source(values), self._targets(truth), truth, weights, rows
+        )
 
     def _validation_part(self, X: Any, y: Any, sample_weight: Any) -> Part:
         frame = Frame(X)
         truth, weights = self._labelled(frame, y, sample_weight, "y_val")
-        inputs = self._encode(X, frame, self._training_dtype())
-        return Part(inputs, truth, weights, np.flatnonzero(weights))
+        values = self._encode(X, frame, self._training_dtype())
+        return self._part(values, truth, weights, learn=False)
 
     def _record_names(self, frame: Frame) -> None:
         self.n_features_in_ = frame.shape[1]
@@ -283,7 +307,7 @@ class Ensemble(Estimator):
     def _training_dtype(self) -> np.dtype:
         return DTYPES.get(self.precision, FLOAT32)
 
-    def _encode(self, X: Any, frame: Frame, dtype: np.dtype) -> Source:
+    def _encode(self, X: Any, frame: Frame, dtype: np.dtype) -> Array:
         names, places = self.encoding_.names, range(self.n_features_in_)
         if frame.is_dicts or (names is not None and frame.names is not None):
             return self.encoding_.apply(frame, frame.find(names or places), dtype)
@@ -291,14 +315,29 @@ class Ensemble(Estimator):
         validate_data(self, like, reset=False, skip_check_array=True)
         return self.encoding_.apply(frame, places, dtype)
 
-    def _mean_outputs(self, X: Any) -> Array:
-        check_is_fitted(self, "networks_")
-        inputs = self._encode(X, Frame(X, quick=True), self.networks_[0].weights[0].dtype)
-        total: Any = np.float64(0)
-        for network in self.networks_:
-            network.n_threads = self.n_threads
-            total = total + self._calibrated(network.propagate(inputs))
-        return np.asarray(total / len(self.networks_))
+    def _values(self, X: Any) -> Array:
+        """X as narrow rows."""
+        if "networks_" not in self.__dict__:
+            check_is_fitted(self, "networks_")
+        encoding, dtype = self.encoding_, self.networks_[0].weights[0].dtype
+        values = None
+        if type(X) is list and len(X) == 1 and type(X[0]) is dict:
+            values = encoding.apply_to_usual_row(X[0], dtype)
+        if values is None:
+            values = self._encode(X, Frame(X, quick=True), dtype)
+        return values
 
-    def _calibrated(self, outputs: Array) -> Array:
-        return outputs
+    def _mean_outputs(self, values: Array) -> Array:
+        inputs = self.encoding_.layout.source(values)
+        networks, weights = self.networks_, self._member_weights
+        if weights is None:
+            weights = np.full(len(networks), 1 / len(networks))
+        for network in networks:
+            network.n_threads = self.n_threads
+        if inputs.shape[0] <= FEW_ROWS:  # all members at once, which spares a loop
+            outputs = self._calibrated(np.array([each.propagate(inputs) for each in networks]))
+            return (outputs * weights[:, None, None]).sum(axis=0)
+        total: Any = 0
+        for network, weight in zip(networks, weights, strict=True):
+            total = total + weight * self._calibrated(network.propagate(inputs)[None])[0]
+        return total

@@ -1,4 +1,4 @@
-"""The recipe that trains one member of a tabular ensemble."""
+"""The recipe for one member of a tabular ensemble, at three strengths of regularisation."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -10,7 +10,9 @@ from numpy.random import RandomState
 
 from bpfast.data.arrays import Array
 from bpfast.engine import Objective, Update
-from bpfast.model.initialization import uniform
+from bpfast.estimators.tabular.losses import Loss
+from bpfast.estimators.tabular.parts import Part
+from bpfast.model.initialization import drawn, uniform
 from bpfast.network import Network
 from bpfast.training.examples import Examples
 from bpfast.training.job import FitJob
@@ -18,23 +20,37 @@ from bpfast.training.loop import Fit, Watcher
 from bpfast.training.solver import Solver
 from bpfast.training.trainer import Trainer
 
-START = uniform(lambda fan_in, _: 1 / math.sqrt(fan_in))
 # A member trains in this many rounds, and is scored after each.
-ROUNDS = 40
-_ADAM = Update(0.01, momentum=0.9, beta_2=0.95, decoupled_decay=0.2)
-_BATCH = 256
-_WARM_UP = 0.05
-# The usual number of steps, kept between the two numbers of epochs.
-_STEPS, _LEAST_EPOCHS, _MOST_EPOCHS = 2000, 12, 300
+ROUNDS = 30
+_UPDATE = Update(0.01, momentum=0.9, beta_2=0.95, muon_momentum=0.9, muon_steps=4)
+_BATCH, _WARM_UP, _LEAST_EPOCHS = 256, 0.05, 10
+# The weights that are scored are a running mean over so many steps, or this share of a short run.
+_AVERAGED_STEPS, _AVERAGED_SHARE = 50, 0.05
+# Each number's periodic features, and the values that they are mapped to.
+_FREQUENCIES, _VALUES = 16, 3
+# The inputs' scales learn at this multiple of the rate, and the output layer starts this small.
+_SCALE_RATE, _OUTPUT_START = 4.0, 0.1
+# A member only overfits once its score has fallen back by this share of all that it had gained,
+# for longer than it took to gain that, and for at least so many rounds.
+_FALL, _LEAST_FALLING_ROUNDS = 0.15, 6
 
 
-class Member(NamedTuple):
-    """One member, and what it learns from."""
+class Strength(NamedTuple):
+    """How far a member is regularised."""
 
-    network: Network
-    examples: Examples  # with the training rows
-    objective: Objective
-    score: Callable[[Any], float] | None  # on the validation rows
+    activation: str
+    frequency: float  # the standard deviation of the embedding's first frequencies
+    dropout: float
+    decay: float
+    scale_decay: float  # of the scales and the levels' weights, as a multiple of `decay`
+    muon_step: float  # times the orthogonalised matrix
+    steps: int
+    most_epochs: int
+
+
+MEDIUM = Strength("relu", 0.5, 0.2, 0.3, 1.0, 0.03, 1500, 200)
+SHARP = Strength("relu", 2.0, 0.0, 0.1, 1.0, 0.02, 2000, 300)
+CAUTIOUS = Strength("silu", 0.2, 0.2, 0.5, 3.5, 0.04, 1000, 200)
 
 
 class Schedule(NamedTuple):
@@ -45,10 +61,71 @@ class Schedule(NamedTuple):
     deadline: float = math.inf
 
 
-def usual_schedule(rows: int, effort: float) -> Schedule:
+def usual_schedule(strength: Strength, rows: int, effort: float) -> Schedule:
     epoch = rows / min(_BATCH, rows)
-    steps = effort * min(max(_STEPS, _LEAST_EPOCHS * epoch), _MOST_EPOCHS * epoch)
+    least = _LEAST_EPOCHS * epoch * strength.steps / MEDIUM.steps
+    steps = effort * min(max(strength.steps, least), strength.most_epochs * epoch)
     return Schedule(ROUNDS, math.ceil(steps / ROUNDS))
+
+
+class Design(NamedTuple):
+    """What all members of one fit share."""
+
+    hidden_sizes: tuple[int, ...]
+    loss: Loss
+    precision: str
+
+
+class Member(NamedTuple):
+    """One member, and what it learns from."""
+
+    network: Network
+    strength: Strength
+    loss: Loss
+    kept: Part
+    score: Callable[[Any], float] | None  # on the validation rows
+
+
+def new_network(design: Design, strength: Strength, part: Part, seed: int) -> Network:
+    layout, dtype = part.layout, part.values.dtype
+    sizes = (layout.dense + _VALUES * layout.embedded, *design.hidden_sizes, part.targets.shape[1])
+    network = Network(
+        sizes,
+        activation=strength.activation,
+        output_activation=design.loss.activation,
+        loss=design.loss.name,
+        init=drawn(uniform(lambda fan_in, _: 1 / math.sqrt(fan_in)), dtype),
+        precision=design.precision,
+        random_state=seed,
+    )
+    random, levels = network.state.random, layout.width - layout.dense
+    network.weights[-1] *= _OUTPUT_START
+    network.biases[-1] *= _OUTPUT_START
+
+    def within(limit: float, *shape: int) -> Array:
+        return random.uniform(-limit, limit, shape).astype(dtype)
+
+    network.scales = [np.ones(sizes[0], dtype)]
+    factors = [("scales.0", _SCALE_RATE, strength.scale_decay)]
+    if layout.embedded:
+        shape = layout.embedded, _FREQUENCIES
+        frequencies = random.normal(0, strength.frequency, shape).astype(dtype)
+        network.embedding = [frequencies, within(0.5, *shape), within(0.25, _VALUES, *shape)]
+    if levels:
+        limit = 1 / math.sqrt(sizes[0] + levels)
+        network.weights[0] *= limit * math.sqrt(sizes[0])
+        network.biases[0] *= limit * math.sqrt(sizes[0])
+        network.levels = [within(limit, levels, sizes[1]), np.ones(levels, dtype)]
+        factors += [
+            ("level_scales.0", _SCALE_RATE, strength.scale_decay),
+            ("level_weights.0", 1.0, strength.scale_decay),
+        ]
+    for number, matrix in enumerate(network.weights[:-1]):
+        # The solver's own step grows with the matrix, to match AdamW's.
+        rate = strength.muon_step / (_UPDATE.learning_rate * 0.2 * math.sqrt(max(matrix.shape)))
+        factors.append((f"weights.{number}", rate, 1 / rate))
+    network.factors = tuple(factors)
+    return network
 
 
 def _rounds(rows: Array, size: int, random: RandomState) -> Iterator[Array]:
@@ -62,31 +139,50 @@ def _rounds(rows: Array, size: int, random: RandomState) -> Iterator[Array]:
 
 
 def job_for(member: Member, schedule: Schedule) -> tuple[FitJob, Watcher]:
-    """A member's training, and the watcher that fits its schedule to the time."""
-    network, rows = member.network, member.examples.rows
-    assert rows is not None
-    batch = min(_BATCH, len(rows))
+    """A member's training, and the watcher that fits it to the time and ends it if it overfits."""
+    network, strength, loss, kept, score = member
+    batch = min(_BATCH, len(kept.rows))
     rounds, steps, deadline = schedule
-    update = _ADAM._replace(warmup_steps=_WARM_UP * steps * rounds, cosine_steps=steps * rounds)
+    total = steps * rounds
+    update = _UPDATE._replace(
+        decoupled_decay=strength.decay,
+        average=max(0.0, 1 - 1 / min(_AVERAGED_STEPS, _AVERAGED_SHARE * total)),
+        warmup_steps=_WARM_UP * total,
+        cosine_steps=total,
+    )
+    objective = Objective(
+        loss.name,
+        mean_weight=kept.weights[kept.rows].mean(),
+        dropout=strength.dropout,
+        label_smoothing=loss.smoothing,
+    )
     job = FitJob(
         network,
         network.weights[0].dtype,
-        member.examples._replace(rows=np.resize(rows, steps * batch)),
-        member.objective,
-        Solver("adam", update, batch),
+        Examples(kept.inputs, kept.targets, kept.weights, np.resize(kept.rows, steps * batch)),
+        objective,
+        Solver("muon", update, batch),
         rounds,
         Trainer,
         deadline,
-        member.score,
-        orders=_rounds(rows, steps * batch, network.state.random),
+        score,
+        orders=_rounds(kept.rows, steps * batch, network.state.random),
         keeps="nothing",
     )
     start = perf_counter()
 
-    def follow_the_clock(fit: Fit) -> None:
+    def watch(fit: Fit) -> bool:
         # Short of time, the rate skips ahead, so that it still ends near zero.
         spent = (perf_counter() - start) / max(deadline - start, 1e-9)
         ahead = max(0, spent * rounds - fit.history.epochs) * steps
         fit.trainer.set_update(update._replace(first_step=-ahead))
+        return fit.checkpoint is not None and _only_overfits(fit.checkpoint.scores)
 
-    return job, follow_the_clock
+    return job, watch
+
+
+def _only_overfits(scores: list[float]) -> bool:
+    best = int(np.argmax(scores))
+    if len(scores) - 1 - best < max(best, _LEAST_FALLING_ROUNDS):
+        return False
+    return scores[best] - max(scores[-3:]) > _FALL * (scores[best] - scores[0])

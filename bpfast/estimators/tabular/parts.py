@@ -1,13 +1,14 @@
 """Encoded rows with their targets, and how they are divided for validation."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import RandomState
 
 from bpfast.data.arrays import Array
 from bpfast.data.tables.cells import Column, level
+from bpfast.data.tables.layout import Layout
 from bpfast.data.tables.reading import Reading
 from bpfast.engine.rows.source import Source
 from bpfast.network import Network
@@ -25,7 +26,10 @@ _FLATTERED_ROWS = 500
 class Part(NamedTuple):
     """Some rows of an encoded table. `truth` and `weights` are those of all its rows."""
 
+    layout: Layout
+    values: Array  # the narrow rows, which `inputs` widens
     inputs: Source
+    targets: Source
     truth: Array
     weights: Array
     rows: Array
@@ -34,24 +38,43 @@ class Part(NamedTuple):
         """Before the last activation."""
         return network.propagate(self.inputs, self.rows, raw=True)
 
-    def without_fold(self, folds: Array, number: int, random: RandomState) -> tuple["Part", "Part"]:
+    def without_fold(
+        self, folds: Array, number: int, grouped: bool, random: RandomState
+    ) -> tuple["Part", "Part"]:
         """The rows to train on, and those held out."""
-        chosen = random.permutation(np.flatnonzero(folds == number % FOLDS))[:_MOST_VALIDATION]
-        kept, held = np.delete(self.rows, chosen), self.rows[np.sort(chosen)]
+        fold = random.permutation(np.flatnonzero(folds == number % (folds.max() + 1)))
+        chosen = fold[:_MOST_VALIDATION]
+        kept = np.delete(self.rows, fold if grouped else chosen)
+        held = self.rows[np.sort(chosen)]
         return self._replace(rows=kept), self._replace(rows=held)
 
+    @property
+    def classes(self) -> Array:
+        """Each row's class, where it has just one, and otherwise 0."""
+        return self.truth if self.truth.ndim == 1 else np.zeros(len(self.truth), np.intp)
+
+    def stratified_folds(self, random: RandomState) -> Array | None:
+        """Each row's fold, or -1 if its class cannot spare it. None if rows are too few."""
+        classes = self.classes
+        order = random.permutation(len(classes))
+        order = order[np.argsort(classes[order], kind="stable")]
+        folds = np.empty(len(classes), int)
+        folds[order] = np.arange(len(classes)) % FOLDS
+        folds[np.bincount(classes)[classes] < FOLDS // 2] = -1
+        return folds if len(folds) >= FEW_ROWS and np.isin(range(FOLDS), folds).all() else None
+
     def weight_folds(self) -> Iterator[tuple["Part", "Part"]]:
-        """For a table of few rows and classes: pairs to train on and to hold out.
+        """For a table of few rows: pairs to train on and to hold out.
 
         A weight counts as so many copies of its row, which are dealt out to the folds class by
         class. A class's only copy is never held out.
         """
         weights = self.weights / min(1, self.weights.mean())
         copies = np.clip(weights.round(), 1, 1e9).astype(np.int64)
-        order = np.argsort(self.truth, kind="stable")
+        order = np.argsort(self.classes, kind="stable")
         ends = np.empty_like(copies)
         ends[order] = copies[order].cumsum()
-        spare = np.bincount(self.truth, copies)[self.truth] > 1
+        spare = np.bincount(self.classes, copies)[self.classes] > 1
         for fold in range(SPARE_NETWORKS):
             dealt = (ends + fold) // SPARE_NETWORKS - (ends - copies + fold) // SPARE_NETWORKS
             held = spare * dealt / copies
@@ -63,6 +86,42 @@ class Part(NamedTuple):
                 yield kept, out
 
 
+class HeldOut(NamedTuple):
+    """A network's raw outputs for rows that it was trained without, and its weight."""
+
+    network: Network
+    part: Part
+    outputs: Array
+    weight: float
+
+
+def group_numbers(groups: Any, rows: int) -> Array:
+    """Each row's group as a number, from labels of any type."""
+    labels = np.asarray(groups, None if hasattr(groups, "__array__") else object)
+    if labels.shape != (rows,):
+        raise ValueError(f"groups has shape {labels.shape}, but there are {rows} rows.")
+    column = Column("groups", labels)
+    if any(cell is None for cell in column.cells):
+        raise ValueError("groups has a gap, but each row needs a group.")
+    return column.places
+
+
+def group_folds(groups: Array, random: RandomState) -> Array:
+    """Each row's fold, of up to `FOLDS` of about equal size, with each group in one of them."""
+    _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    if len(sizes) < 2:
+        raise ValueError("groups must have at least 2 groups, so that one can be held out.")
+    order = random.permutation(len(sizes))
+    folds = np.empty(len(sizes), int)
+    folds[order] = (sizes[order].cumsum() - sizes[order]) * FOLDS // len(groups)
+    if folds.max() == 0:  # the last group is nearly all of the table
+        folds[order[-1]] = 1
+    # The smallest folds come first, so that a large group is the last to be left out of training.
+    folds = np.unique(folds, return_inverse=True)[1][groups]
+    large = np.bincount(folds) > 2 * len(groups) / FOLDS
+    return np.argsort(np.argsort(large * np.bincount(folds), kind="stable"))[folds]
+
+
 class Validation:
     """Scores a member's checkpoints by each held-out row's `gains`. Higher is better."""
 
@@ -70,13 +129,22 @@ class Validation:
         self.part, self._gains = part, gains
         self._truth, self._weights = part.truth[part.rows], part.weights[part.rows]
         self._seen: list[tuple[Array, Array]] = []
+        self._scores: list[float] = []
+
+    @property
+    def best_round(self) -> int:
+        return int(np.argmax(self._scores))
+
+    def gains(self, outputs: Array) -> Array:
+        return self._gains(outputs, self._truth) * self._weights
 
     def __call__(self, network: Network) -> float:
         outputs = self.part.outputs(network)
-        gains = self._gains(outputs, self._truth) * self._weights
+        gains = self.gains(outputs)
         if len(gains) <= _FLATTERED_ROWS and np.isfinite(gains).all():
             self._seen.append((outputs, gains))
-        return float(gains.sum() / self._weights.sum())
+        self._scores.append(float(gains.sum() / self._weights.sum()))
+        return self._scores[-1]
 
     def fair_outputs(self, network: Network) -> Array:
         """Outputs as good as new rows would get from the trained member.

@@ -72,9 +72,9 @@ def test_words_are_learnt_from_in_any_case_and_order(random):
 def test_a_rows_level_mean_does_not_depend_on_its_own_target(seed):
     random = np.random.RandomState(seed)
     codes, signals = np.r_[np.arange(5).repeat(4), -1], random.randn(21, 2)
-    targets = scores.Targets(signals, np.ones(21), random.permutation(21))
+    targets = scores.Targets(signals, np.ones(21), random.permutation(21) % 10)
     table, held_out = scores.level_means(codes, 5, targets)
-    folds = np.argsort(targets.shuffled) % 10
+    folds = targets.folds
     for row in range(20):
         others = signals[(codes == codes[row]) & (folds != folds[row])].sum(axis=0)
         np.testing.assert_allclose(
