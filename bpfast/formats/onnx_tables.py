@@ -82,6 +82,8 @@ def add_table_model(
             )
         )
     result = add("Sum", *members)
+    if fields.get("calibrations") and fields["calibrations"][0].pools_logs:
+        result = add("Softmax", result, axis=1)
     if fields.get("trend") is not None:
         times = add("Gather", x, encoding.layout.drifting, axis=1)
         result = add("Add", result, add("MatMul", times, fields["trend"].astype(FLOAT32)))
@@ -198,7 +200,8 @@ def _calibrated(add: _Builder, chances: str, calibrations: list[Any], activation
         return add("Mul", add("Asinh", add("Div", add("Sub", p, floor), width)), sharpness)
 
     if activation == "softmax":
-        return add("Softmax", add("Add", score(chances), biases), axis=1)
+        logits = add("Add", score(chances), biases)
+        return logits if calibrations[0].pools_logs else add("Softmax", logits, axis=1)
     against = add("Sub", score(add("Sub", np.float32(1), chances)), score(chances))
     odds = add("Exp", add("Add", against, biases[:, 0] - biases[:, 1]))
     return add("Reciprocal", add("Add", odds, np.float32(1)))

@@ -325,8 +325,7 @@ def test_probabilities_are_calibrated_over_the_whole_range_of_risk(random):
     risks = np.array([0.004, 0.03, 0.1, 0.5, 0.9, 0.98])
     group = random.choice(6, 20_000, p=[0.6, 0.2, 0.05, 0.05, 0.05, 0.05])
     X, y = np.c_[group, random.randn(20_000)], random.rand(20_000) < risks[group]
-    # Twelve members hold out every row, so the calibration sees all of these events.
-    model = TabularClassifier(categorical_features=[0], **QUICK | {"n_members": 12})
+    model = TabularClassifier(categorical_features=[0], effort=0.5, random_state=0)
     chances = model.fit(X, y).predict_proba(X)
     for number, risk in enumerate(risks):
         rarer = int(risk < 0.5)

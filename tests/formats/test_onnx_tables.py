@@ -45,15 +45,15 @@ def run(model, X):
     return session.run(None, feeds)
 
 
-@pytest.mark.parametrize("task", ["classes", "labels", "squared_error", "poisson"])
+@pytest.mark.parametrize("task", ["binary", "classes", "labels", "squared_error", "poisson"])
 def test_the_graph_predicts_as_the_model_does(random, task):
     X, new = table(random), table(random, 300, days=3000)
     new.loc[:2, "town"], new.loc[:2, "age"] = ["york", "Leeds", None], ["40", "?", None]
     new.loc[3, "seen"] = pd.NaT
     y = (X.amount == 57) * 9 + X.owner + X.grade.astype(int) + (X.town == "YORK")
-    if task in ("classes", "labels"):
-        labels = np.c_[y > 1, y == 2].astype(int) if task == "labels" else y.astype(str)
-        model = bpfast.TabularClassifier(**QUICK).fit(X, labels)
+    labels = {"binary": y > 1, "classes": y.astype(str), "labels": 1 * np.c_[y > 1, y == 2]}
+    if task in labels:
+        model = bpfast.TabularClassifier(**QUICK).fit(X, labels[task])
         label, probabilities = run(model, new)
         np.testing.assert_allclose(probabilities, model.predict_proba(new), atol=1e-4)
         np.testing.assert_array_equal(label, model.predict(new))

@@ -90,10 +90,20 @@ class Calibration(records.Record, kind="Calibration"):
         if not np.isfinite(self.biases).all():
             raise ValueError("The calibration's biases are not finite.")
 
+    @property
+    def pools_logs(self) -> bool:
+        """Whether members' logits are averaged, and not their probabilities.
+
+        Of many classes, each member suspects other wrong ones, and a plain mean keeps them all.
+        """
+        return len(self.biases) > 2
+
     def apply(self, chances: Array) -> Array:
-        """The classes are the last axis."""
+        """The classes are the last axis. With `pools_logs`, this gives logits."""
         scores = np.arcsinh((np.array(chances.T, np.float64, order="C") - self.floor) / self.width)
         logits = ((self.sharpness * scores).T + self.biases).T
+        if self.pools_logs:
+            return logits.T
         odds = np.exp(logits - logits.max(axis=0))
         return (odds / odds.sum(axis=0)).T
 

@@ -88,7 +88,9 @@ class TabularClassifier(ClassifierMixin, Ensemble, kind="TabularClassifier", pub
         """The probability of each of `classes_`, of shape (n_samples, n_classes)."""
         self = self._pinned()
         means = self._mean_outputs(self._values(X))
-        if self._calibrations or self._is_multilabel():
+        if self._calibrations and self._calibrations[0].pools_logs:
+            means = np.exp(means - means.max(axis=1, keepdims=True), order="C")
+        elif self._calibrations or self._is_multilabel():
             return np.minimum(means, 1, order="C")
         return means / means.sum(axis=1, keepdims=True)
 
