@@ -50,6 +50,7 @@ def to_torch(model: Any) -> "torch.nn.Sequential":
     network = still_network(model, "to_torch")[1]
     binding = network.bind(FLOAT32, of_rows=True)
     network.refuse_non_finite(binding.dtype)
+    binding.architecture.refuse_input_parameters("PyTorch")
     modules: list[tuple[int, Any]] = []  # each with the buffer that it reads
     for buffer, operation in enumerate(graph_of(binding.architecture).operations):
         own = [torch.tensor(binding.arrays[place].T).contiguous() for place in operation.parameters]

@@ -87,6 +87,7 @@ def _part_of_pipeline(model: Any) -> Any:
 def _estimator_holding(network: Network) -> MLP:
     """An estimator that predicts as the network does."""
     architecture = network.architecture()
+    architecture.refuse_input_parameters("scikit-learn")
     sizes, (*hidden, output) = architecture.layer_sizes, architecture.activations
     if len(set(hidden)) > 1:
         raise ValueError(f"scikit-learn has one activation for all hidden layers, not {hidden}.")

@@ -31,6 +31,13 @@ class Architecture(NamedTuple):
         embedded = math.prod(self.embedding[:2]) if self.embedding else 0
         return list(pairwise([inputs - self.levels + embedded, *units]))
 
+    def refuse_input_parameters(self, library: str) -> None:
+        if input_parameters(self):
+            raise ValueError(
+                f"{library} has no layer for the embedding and the input scales of a tabular "
+                f"member. Export the tabular estimator with to_onnx."
+            )
+
 
 def input_parameters(architecture: Architecture) -> list[Parameter]:
     """Those of the embedding, then the inputs' scales, then those of the levels."""

@@ -145,3 +145,12 @@ def test_what_scikit_learn_lacks_is_refused_by_name(setting):
 def test_other_models_are_refused_by_name(convert):
     with pytest.raises(ValueError, match="TabularRegressor"):
         convert(bpfast.TabularRegressor())
+
+
+@pytest.mark.parametrize("export", ["to_sklearn", "to_torch"])
+def test_a_tabular_member_is_refused_by_libraries_without_its_first_layer(export):
+    if export == "to_torch":
+        pytest.importorskip("torch")
+    member = zoo.MODELS["TabularRegressor"]().networks_[0]
+    with pytest.raises(ValueError, match="embedding and the input scales"):
+        getattr(bpfast, export)(member)
