@@ -2,8 +2,8 @@
 # update, and where its buffers lie.
 #
 # Needs: platform/sizes, platform/hashing, matmul/layout, matmul/product, matmul/descent,
-#     rows/gather, ops/node, solvers, schedule/program, schedule/passes, schedule/division,
-#     schedule/update, schedule/training
+#     ops/node, solvers, schedule/program, schedule/passes, schedule/division, schedule/update,
+#     schedule/training
 
 from libc.stdint cimport int64_t, uint32_t
 
