@@ -234,6 +234,7 @@ def test_only_one_team_outlives_the_calls_and_denormals_still_work(four_cores):
     assert_threads_fall_to(before + 3)
 
 
+@pytest.mark.forks
 def test_the_parked_threads_end_at_a_fork_and_both_processes_predict(four_cores):
     X, y = make(rows=3000)
     model = mlp(bpfast, **LARGE).fit(X, y)
