@@ -150,25 +150,19 @@ cdef inline void scale_for(const Parameter* p, Step* step, const Rates* rates) n
     step.penalty = rates.penalty * p.decay_factor
 
 
-cdef inline vec next_descent(Descents* d, Py_ssize_t* column, bint given) noexcept nogil:
-    cdef Py_ssize_t row
-    cdef vec total
-    if given:
-        total = load(d.values + column[0])
-    else:
-        total = fma(splat(d.values[0]), load(d.delta + column[0]), splat(0))
-        for row in range(1, d.rows):
-            total = fma(splat(d.values[row * d.x_stride]),
-                        load(d.delta + row * d.delta_stride + column[0]), total)
-    column[0] += LANES
-    if not given and column[0] == d.width:
-        column[0], d.values = 0, d.values + 1
+cdef inline vec descent_at(const Descents* d, const vec* x, const real** delta, Py_ssize_t column,
+                           int rows) noexcept nogil:
+    cdef vec total = splat(0) if rows else load(d.values + column)
+    cdef int row
+    for row in range(rows):
+        total = fma(x[row], load(delta[row] + column), total)
     return total
 
 
 cdef inline real apply_rule(Rule rule, const Step* step, const Parameter* p, Span part,
-                            Descents descents, bint given) noexcept nogil:
-    # w += rule(descent - decay * w). Returns sum(w^2), from before the update.
+                            Descents descents, int rows) noexcept nogil:
+    # w += rule(descent - decay * w). Returns sum(w^2), from before the update. `rows` is a
+    # constant: 0 where the descents are given, and otherwise no fewer than they have.
     cdef vec zero = splat(0), rate = splat(step.rate), epsilon = splat(step.epsilon)
     cdef double beta_1 = step.muon_momentum if rule == MUON else step.momentum
     cdef vec momentum = splat(beta_1), fresh_1 = splat(1 - beta_1)
@@ -180,66 +174,76 @@ cdef inline real apply_rule(Rule rule, const Step* step, const Parameter* p, Spa
     cdef const real* old_v = p.moments[step.source][1]
     cdef real* new_m = p.moments[step.target][0]
     cdef real* new_v = p.moments[step.target][1]
-    cdef Py_ssize_t at, column = 0
-    for at from part.begin <= at < part.end by LANES:
-        w = load(weights + at)
-        d = fma(minus_decay, w, next_descent(&descents, &column, given))
-        squares = fma(w, w, squares)
-        if rule == SGD:
-            w = fma(rate, d, w)
-        elif rule == MOMENTUM or rule == NESTEROV:
-            m = fma(momentum, load(old_m + at), rate * d)
-            w += fma(momentum, m, rate * d) if rule == NESTEROV else m
-            store(new_m + at, m)
-        elif rule == ADAM or rule == ADAMW:
-            m = fma(momentum, load(old_m + at), fresh_1 * d)
-            v = fma(beta_2, load(old_v + at), fresh_2 * d * d)
-            v_check = fma(v, zero, v_check)
-            w = fma(rate, m / (square_root(v) + epsilon), kept * w)
-            store(new_m + at, m)
-            store(new_v + at, v)
-        elif rule == MUON:
-            # Nesterov's direction. The weights move once the whole of it is orthogonal.
-            m = fma(momentum, load(old_m + at), fresh_1 * d)
-            store(p.orthogonal.matrix.data + at, fma(momentum, m, fresh_1 * d))
-            store(new_m + at, m)
-            continue
-        elif rule == RPROP:
-            # m is the last descent's sign, or 0 after a turn. v is the step, or 0 at first.
-            m = where_greater(d, zero, splat(1), where_greater(zero, d, splat(-1), d))
-            turn, v = m * load(old_m + at), load(old_v + at)
-            v = where_greater(v, zero, v, rate)
-            v = where_greater(turn, zero, minimum(splat(RPROP_LARGEST), splat(RPROP_GROWTH) * v), v)
-            v = where_greater(zero, turn,
-                              maximum(splat(RPROP_SMALLEST), splat(RPROP_SHRINKAGE) * v), v)
-            m = where_greater(zero, turn, zero, m)
-            w = fma(m, v, w)
-            store(new_m + at, m)
-            store(new_v + at, v)
-        store(weights + at, w)
-        if rule != SGD:
-            # Any other moment that is not finite has reached w.
-            w_check = fma(w, zero, w_check)
+    cdef vec[MOST_FUSED_ROWS] x
+    cdef const real* delta[MOST_FUSED_ROWS]
+    cdef Py_ssize_t first, at, width = descents.width if rows else part.end - part.begin
+    cdef int row
+    for row in range(rows):
+        delta[row] = descents.delta + min(row, descents.rows - 1) * descents.delta_stride
+    for first from part.begin <= first < part.end by width:
+        for row in range(rows):
+            x[row] = splat(descents.values[row * descents.x_stride] if row < descents.rows else 0)
+        descents.values += rows > 0
+        for at from first <= at < first + width by LANES:
+            w = load(weights + at)
+            d = fma(minus_decay, w, descent_at(&descents, x, delta, at - first, rows))
+            squares = fma(w, w, squares)
+            if rule == SGD:
+                w = fma(rate, d, w)
+            elif rule == MOMENTUM or rule == NESTEROV:
+                m = fma(momentum, load(old_m + at), rate * d)
+                w += fma(momentum, m, rate * d) if rule == NESTEROV else m
+                store(new_m + at, m)
+            elif rule == ADAM or rule == ADAMW:
+                m = fma(momentum, load(old_m + at), fresh_1 * d)
+                v = fma(beta_2, load(old_v + at), fresh_2 * d * d)
+                v_check = fma(v, zero, v_check)
+                w = fma(rate, m / (square_root(v) + epsilon), kept * w)
+                store(new_m + at, m)
+                store(new_v + at, v)
+            elif rule == MUON:
+                # Nesterov's direction. The weights move once the whole of it is orthogonal.
+                m = fma(momentum, load(old_m + at), fresh_1 * d)
+                store(p.orthogonal.matrix.data + at, fma(momentum, m, fresh_1 * d))
+                store(new_m + at, m)
+                continue
+            elif rule == RPROP:
+                # m is the last descent's sign, or 0 after a turn. v is the step, or 0 at first.
+                m = where_greater(d, zero, splat(1), where_greater(zero, d, splat(-1), d))
+                turn, v = m * load(old_m + at), load(old_v + at)
+                v = where_greater(v, zero, v, rate)
+                v = where_greater(turn, zero,
+                                  minimum(splat(RPROP_LARGEST), splat(RPROP_GROWTH) * v), v)
+                v = where_greater(zero, turn,
+                                  maximum(splat(RPROP_SMALLEST), splat(RPROP_SHRINKAGE) * v), v)
+                m = where_greater(zero, turn, zero, m)
+                w = fma(m, v, w)
+                store(new_m + at, m)
+                store(new_v + at, v)
+            store(weights + at, w)
+            if rule != SGD:
+                # Any other moment that is not finite has reached w.
+                w_check = fma(w, zero, w_check)
     if rule != SGD:
         store(step.check, load(step.check) + (w_check + v_check))
     return first_lane(sum_across(squares))
 
 
 cdef inline real descend(const Step* step, const Parameter* p, Span part, Descents descents,
-                         bint given) noexcept nogil:
+                         int rows) noexcept nogil:
     # Each rule gets a loop of its own.
     if is_orthogonalized(p):
-        return apply_rule(MUON, step, p, part, descents, given)
+        return apply_rule(MUON, step, p, part, descents, rows)
     if step.rule == SGD:
-        return apply_rule(SGD, step, p, part, descents, given)
+        return apply_rule(SGD, step, p, part, descents, rows)
     elif step.rule == MOMENTUM:
-        return apply_rule(MOMENTUM, step, p, part, descents, given)
+        return apply_rule(MOMENTUM, step, p, part, descents, rows)
     elif step.rule == NESTEROV:
-        return apply_rule(NESTEROV, step, p, part, descents, given)
+        return apply_rule(NESTEROV, step, p, part, descents, rows)
     elif step.rule == ADAM or step.rule == ADAMW or step.rule == MUON:
-        return apply_rule(ADAM, step, p, part, descents, given)
+        return apply_rule(ADAM, step, p, part, descents, rows)
     elif step.rule == RPROP:
-        return apply_rule(RPROP, step, p, part, descents, given)
+        return apply_rule(RPROP, step, p, part, descents, rows)
 
 
 cdef inline void store_gradient(const Parameter* p, const Step* step, Span part,
@@ -322,8 +326,8 @@ cdef inline Span chunk_at(const Parameter* p, Py_ssize_t unit, Py_ssize_t end, P
 
 
 cdef inline void apply_step(const Parameter* p, const Step* step, Span part, Descents descents,
-                            bint given, Py_ssize_t number) noexcept nogil:
-    cdef real squares = descend(step, p, part, descents, given)
+                            int rows, Py_ssize_t number) noexcept nogil:
+    cdef real squares = descend(step, p, part, descents, rows)
     if is_orthogonalized(p):
         p.direction_squares[number] = sum_squares(p.orthogonal.matrix.data, part)
     elif p.mean != NULL:
@@ -337,7 +341,7 @@ cdef void update_chunk(const Parameter* p, const Step* step, Span part, real* de
     if not (step.opens and step.closes):
         add_blocks(p, step.closes, part, descents)
     if step.closes and step.applies:
-        apply_step(p, step, part, Descents(descents, 0, 0, NULL, 0, 0), True, number)
+        apply_step(p, step, part, Descents(descents, 0, 0, NULL, 0, 0), 0, number)
     elif step.closes:
         store_gradient(p, step, part, descents, number)
 
@@ -345,7 +349,12 @@ cdef void update_chunk(const Parameter* p, const Step* step, Span part, real* de
 cdef void update_from_factors(const Parameter* p, const Step* step, Span part,
                               const Descents* factors, Py_ssize_t number) noexcept nogil:
     # As update_chunk, for a step that is applied and whose batch is one block.
-    apply_step(p, step, part, factors[0], False, number)
+    if factors.rows == 1:
+        apply_step(p, step, part, factors[0], 1, number)
+    elif factors.rows == 2:
+        apply_step(p, step, part, factors[0], 2, number)
+    else:
+        apply_step(p, step, part, factors[0], MOST_FUSED_ROWS, number)
 
 
 cdef void follow_direction(const Parameter* p, const Step* step, Span part) noexcept nogil:

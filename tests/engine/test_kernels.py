@@ -50,6 +50,11 @@ def test_gradients_are_the_twins(target, dtype, sizes, rows, hidden, density, sp
     problem.check_gradient(sparse=sparse, threads=[threads])
 
 
+@pytest.mark.parametrize("rows", range(1, 18))
+def test_a_few_rows_through_wide_layers_have_the_twins_gradient(target, dtype, rows):
+    Problem.draw((9, 37, 300, 20), rows, dtype, "tanh").check_gradient(threads=[2])
+
+
 @given(
     shapes,
     heights,

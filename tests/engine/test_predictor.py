@@ -70,11 +70,14 @@ def test_a_relu_cannot_hide_an_infinite_weight_in_any_block(target, rows, unit):
 @pytest.mark.parametrize("rows", [5, 2000])
 @pytest.mark.parametrize("step", [1, 2, -1])
 @pytest.mark.parametrize("extra", [{}, {"inputs": Inputs((), True, 0)}])
-def test_rows_of_whole_vectors_are_read_in_place_and_left_alone(target, dtype, rows, step, extra):
-    problem = Problem.draw((48, 150, 20, 3), 2 * rows, dtype, "relu", density=0.3, **extra)
-    X, before = problem.X[::step], problem.X.copy()
+@pytest.mark.parametrize("sizes", [(48, 150, 20, 3), (67, 150, 3), (67, 2, 3)])
+def test_rows_that_are_read_in_place_are_left_alone(target, dtype, rows, step, extra, sizes):
+    problem = Problem.draw(sizes, 2 * rows, dtype, "relu", density=0.3, **extra)
+    # What lies between the rows must not count.
+    wider = np.pad(problem.X, [(0, 0), (0, 9)], constant_values=np.nan)
+    X, before = wider[::step, :-9], wider.copy()
     outputs = problem.predict(X, 2)
-    np.testing.assert_array_equal(problem.X, before)
+    np.testing.assert_array_equal(wider, before)
     assert_close([outputs], [problem.expected_outputs()[::step]], dtype)
     assert_same_bits([outputs[:100]], [problem.predict(np.asfortranarray(X[:100]))])
     problem["weights.1"][-1, -1] = -np.inf

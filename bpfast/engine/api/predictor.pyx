@@ -18,6 +18,7 @@ from libc.stdlib cimport calloc, free, malloc
 
 from bpfast.engine.platform.simd cimport (
     LANES,
+    PAIRS,
     atomic_add,
     atomic_get,
     atomic_swap,
@@ -159,9 +160,14 @@ cdef inline int count_nodes(const Prediction* p) noexcept nogil:
 
 
 cdef inline bint is_read_in_place(const Prediction* p) noexcept nogil:
-    # Whether X's rows are already as a block's would be, with no padding to add.
-    return (p.selection.order == NULL and p.x.form == DENSE and is_native(&p.x)
-            and p.x.width % LANES == 0 and p.program.only_reads_x)
+    # The tile needs no padding in A. Dot products, pairs and all other operations do.
+    cdef const Program* program = p.program
+    if not (p.selection.order == NULL and p.x.form == DENSE and is_native(&p.x)):
+        return False
+    if p.x.width % LANES == 0:
+        return program.only_reads_x
+    return (program.takes_sparse_rows and not PAIRS
+            and not p.frames[0].parameters[program.sparse_weights].transposed)
 
 
 cdef bint load_block(Prediction* p, Rows* buffers, Span rows) noexcept nogil:

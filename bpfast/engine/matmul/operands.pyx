@@ -11,6 +11,7 @@ from bpfast.engine.platform.simd cimport (
     WORD_BITS,
     count_bits,
     load,
+    load_first,
     lowest_bit,
     nonzero_lanes,
     pair_across,
@@ -25,6 +26,18 @@ from bpfast.engine.platform.simd cimport (
 )
 
 cdef bint skips_zeros = True
+
+
+cdef struct Product:
+    # c = finish(start + a @ b), or a @ b.T where `transposed`
+    const Rows* a
+    const Panels* b
+    bint transposed
+    const real* start        # or NULL for zeros. It may be c itself
+    Py_ssize_t start_stride  # 0 starts every row alike
+    const Rows* c
+    int finish
+    const real* gate
 
 
 cdef struct Scratch:
@@ -69,7 +82,8 @@ cdef bint has_zeros_to_skip(const Strip* s, Py_ssize_t stride, Py_ssize_t rows, 
         return False
     for row in range(SAMPLED_VECTORS):
         live += count_bits(nonzero_lanes(
-            load(s.a + row * rows // SAMPLED_VECTORS * stride + column)))
+            load_first(s.a + row * rows // SAMPLED_VECTORS * stride + column,
+                       lanes_left(columns, column))))
         seen += lanes_left(columns, column)
         column += (columns // (SAMPLED_VECTORS * LANES) + 1) * LANES
         column = column if column < columns else 0
@@ -86,11 +100,12 @@ cdef inline Py_ssize_t words_for(Py_ssize_t terms) noexcept nogil:
 
 cdef inline uint64_t marks_of(const real* a, Py_ssize_t count) noexcept nogil:
     cdef uint64_t marks = 0
-    cdef Py_ssize_t column
-    for column from 0 <= column < count by LANES:
+    cdef Py_ssize_t column, whole = count & -LANES
+    for column from 0 <= column < whole by LANES:
         marks |= <uint64_t>nonzero_lanes(load(a + column)) << column
-    # An infinity leaves NaN in the padding, whose marks would point past the end of B.
-    return marks & (~<uint64_t>0 >> (MARKS - count))
+    if whole < count:
+        marks |= <uint64_t>nonzero_lanes(load_first(a + whole, <int>(count - whole))) << whole
+    return marks
 
 
 cdef void mark_rows(const real* a, Py_ssize_t stride, Py_ssize_t rows, Py_ssize_t depth,

@@ -129,6 +129,8 @@ cdef bint import_panels(const Panels* matrix, bint transposed, const real* array
     cdef Py_ssize_t column
     cdef Patch patch
     cdef vec check = splat(0)
+    # A single row lies in memory as its transpose does.
+    transposed = transposed and matrix.height > 1
     if transposed:
         plain.height, plain.width = matrix.width, matrix.height
     for column from 0 <= column < matrix.width by PANEL:

@@ -1,146 +1,14 @@
 # Rows times a weight matrix or its transpose: cache blocking and packing around the tile.
 #
 # Needs: platform/sizes, platform/stopwatch, matmul/layout, matmul/tile, matmul/packing,
-#     matmul/operands
+#     matmul/operands, matmul/dots
 
-from bpfast.engine.platform.simd cimport (
-    LANES,
-    fma,
-    load,
-    real,
-    splat,
-    store,
-    vec,
-    zip_high,
-    zip_low,
-)
-
-
-cdef struct Product:
-    # c = finish(start + a @ b), or a @ b.T where `transposed`
-    const Rows* a
-    const Panels* b
-    bint transposed
-    const real* start        # or NULL for zeros. It may be c itself
-    Py_ssize_t start_stride  # 0 starts every row alike
-    const Rows* c
-    int finish
-    const real* gate
+from bpfast.engine.platform.simd cimport LANES, load, real, splat, store, vec
 
 
 cdef inline Py_ssize_t column_unit(bint packs) noexcept nogil:
     # The columns of B that are taken at once. A patch must be cut at multiples of this.
     return TILE_VECTORS * LANES if packs else PANEL
-
-
-cdef inline void add_dots(vec* sums, const real* x, const real* rows, Py_ssize_t stride,
-                          int count, Py_ssize_t width) noexcept nogil:
-    # sums[i] += x * rows[i], lane by lane. Past `count`, the last row repeats.
-    cdef Py_ssize_t column
-    cdef const real* row
-    cdef int i
-    for column from 0 <= column < width by LANES:
-        row = rows + column
-        for i in range(LANES):
-            sums[i] = fma(load(x + column), load(row), sums[i])
-            row += stride if i + 1 < count else 0
-
-
-cdef inline vec sum_each(vec* sums) noexcept nogil:
-    # Lane i of the result is the sum across sums[i].
-    cdef int i, half = LANES // 2
-    while half:
-        for i in range(half):
-            sums[i] = zip_low(sums[i], sums[i + half]) + zip_high(sums[i], sums[i + half])
-        half //= 2
-    return sums[0]
-
-
-cdef inline vec dots(const Product* p, Py_ssize_t row, Py_ssize_t column,
-                     int count) noexcept nogil:
-    # `count` elements of a @ b.T, across from (row, column).
-    cdef vec[LANES] sums
-    cdef Py_ssize_t k, width
-    cdef int i
-    for i in range(LANES):
-        sums[i] = splat(0)
-    for k from 0 <= k < p.b.width by PANEL:
-        width = panel_width(p.b, k)
-        add_dots(sums, row_of(p.a, row) + k, panel_at(p.b, k) + column * width, width, count, width)
-    return sum_each(sums)
-
-
-cdef inline void finish_dots(const Product* p, Py_ssize_t row, Py_ssize_t column,
-                             vec total) noexcept nogil:
-    cdef Py_ssize_t at = row * p.c.stride + column
-    if p.start != NULL:
-        total += load(p.start + row * p.start_stride + column)
-    total = within(p.c.width, column, total, 0)
-    store(p.c.data + at, finished(p.finish, total, p.gate + at if p.finish == GATE else NULL))
-
-
-cdef void multiply_few_rows(const Product* p, Patch patch) noexcept nogil:
-    cdef Py_ssize_t row, column
-    for column from patch.columns.begin <= column < patch.columns.end by LANES:
-        for row in range(patch.rows.begin, patch.rows.end):
-            if column + LANES <= p.c.width:
-                finish_dots(p, row, column, dots(p, row, column, LANES))
-            else:
-                finish_dots(p, row, column, dots(p, row, column, p.c.width - column))
-
-
-cdef inline void dot_tile(const Product* p, Span rows, int first, int columns,
-                          vec* target) noexcept nogil:
-    # target[c * LANES + r] = a[r] * b[first + c], summed lane by lane, for DOT_ROWS rows and a
-    # constant number of columns. Past the end, the last row repeats.
-    cdef vec[DOT_ROWS * DOT_COLUMNS] sums
-    cdef const real* a[DOT_ROWS]
-    cdef const real* b
-    cdef Py_ssize_t k, at, width
-    cdef int r, c
-    for r in range(DOT_ROWS):
-        a[r] = row_of(p.a, min(rows.begin + r, rows.end - 1))
-        for c in range(columns):
-            sums[c * DOT_ROWS + r] = splat(0)
-    for k from 0 <= k < p.b.width by PANEL:
-        width = panel_width(p.b, k)
-        b = panel_at(p.b, k) + first * width
-        for at from 0 <= at < width by LANES:
-            for r in range(DOT_ROWS):
-                for c in range(columns):
-                    sums[c * DOT_ROWS + r] = fma(load(a[r] + k + at), load(b + c * width + at),
-                                                 sums[c * DOT_ROWS + r])
-    for c in range(columns):
-        for r in range(DOT_ROWS):
-            target[(first + c) * LANES + r] = sums[c * DOT_ROWS + r]
-
-
-cdef void multiply_few_columns(const Product* p, Span rows) noexcept nogil:
-    cdef vec[MOST_DOTS] sums
-    cdef vec[LANES] square
-    cdef Py_ssize_t row
-    cdef int i, count, column, width = <int>p.c.width
-    for row from rows.begin <= row < rows.end by LANES:
-        count = lanes_left(rows.end, row)
-        for i from 0 <= i < count by DOT_ROWS:
-            for column from 0 <= column < width by DOT_COLUMNS:
-                if column + 1 == width:
-                    dot_tile(p, Span(row + i, rows.end), column, 1, &sums[i])
-                elif column + 2 == width:
-                    dot_tile(p, Span(row + i, rows.end), column, 2, &sums[i])
-                elif column + 3 == width:
-                    dot_tile(p, Span(row + i, rows.end), column, 3, &sums[i])
-                else:
-                    dot_tile(p, Span(row + i, rows.end), column, DOT_COLUMNS, &sums[i])
-        for column in range(width):
-            for i in range(LANES):
-                square[i] = sums[column * LANES + i] if i < count else splat(0)
-            sums[column] = sum_each(square)
-        for i in range(LANES):
-            square[i] = sums[i] if i < width else splat(0)
-        transpose_square(square)
-        for i in range(count):
-            finish_dots(p, row + i, 0, square[i])
 
 
 cdef inline void take_a(Strip* s, const Product* p, Span rows, Span terms,
@@ -201,13 +69,13 @@ cdef void multiply_watched(Strip* s, Py_ssize_t rows, real* check) noexcept nogi
 
 cdef void multiply(const Product* p, Patch patch, const Scratch* scratch) noexcept nogil:
     # The ways that round differently are chosen by the operands' shapes, never by the patch.
-    cdef bint few_rows = p.a.height < FEW_ROWS, sparse = p.a.extents != NULL
+    cdef bint sparse = p.a.extents != NULL
     if patch.rows.begin >= patch.rows.end or patch.columns.begin >= patch.columns.end:
         return
     if p.transposed and 2 * p.c.width <= LANES:
         multiply_few_columns(p, patch.rows)
         return
-    if p.transposed and few_rows:
+    if p.transposed and has_few_rows(p.a):
         multiply_few_rows(p, patch)
         return
 

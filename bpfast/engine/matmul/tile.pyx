@@ -8,6 +8,7 @@ from bpfast.engine.platform.simd cimport (
     LANES,
     PAIRS,
     fma,
+    held,
     load,
     load_first,
     lowest_bit,
@@ -110,6 +111,8 @@ cdef inline void add_term(vec* sums, const real* a, Py_ssize_t a_row, const real
             b[v] = load_first(b_row + v * LANES, tail)
         else:
             b[v] = load(b_row + v * LANES)
+        if shape.rows > 1:
+            b[v] = held(b[v])
     for r in range(shape.rows):
         scalar = splat(a[r * a_row])
         for v in range(shape.vectors):
@@ -166,9 +169,10 @@ cdef inline void tile(const Strip* s, Py_ssize_t row, Shape shape) noexcept nogi
 
 
 cdef inline void tiles(const Strip* s, Span* left, int rows, Shape shape) noexcept nogil:
-    # As many tiles of this height as fit in the rows that are left.
+    # As many tiles of this height as fit in the rows that are left. They leave no single row,
+    # whose tile would wait for its few sums.
     shape.rows = rows
-    while left.begin + rows <= left.end:
+    while left.begin + rows == left.end or left.begin + rows + (rows > 1) < left.end:
         tile(s, left.begin, shape)
         left.begin += rows
 
@@ -177,9 +181,10 @@ cdef inline void cover_with(const Strip* s, Span rows, Shape shape, int vectors)
     shape.vectors = vectors
     if shape.walk == EVERY_TERM and vectors <= TILE_VECTORS:
         if vectors == 1:
-            tiles(s, &rows, 2 * TILE_ROWS, shape)
+            tiles(s, &rows, ROW_VECTORS, shape)
         tiles(s, &rows, TILE_ROWS, shape)
         tiles(s, &rows, 4, shape)
+        tiles(s, &rows, 3, shape)
         tiles(s, &rows, 2, shape)
     tiles(s, &rows, 1, shape)
 

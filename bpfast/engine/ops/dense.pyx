@@ -1,6 +1,6 @@
 # The dense operation. Its gradient, x.T @ dy, is made piece by piece as the update needs it.
 #
-# Needs: matmul/layout, matmul/tile, matmul/product, ops/node
+# Needs: matmul/layout, matmul/tile, matmul/operands, matmul/product, ops/node
 
 
 cdef void dense_forward(const Node* node, const Frame* frame, Patch patch) noexcept nogil:

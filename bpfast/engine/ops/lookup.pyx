@@ -2,7 +2,7 @@
 #
 # They come as sparse rows, so both passes read only the weights of a row's own levels.
 #
-# Needs: platform/sizes, matmul/layout, matmul/tile, matmul/product, ops/node
+# Needs: platform/sizes, matmul/layout, matmul/tile, matmul/operands, matmul/product, ops/node
 
 from bpfast.engine.platform.simd cimport LANES, first_lane, fma, load, real, splat, sum_across, vec
 

@@ -2,7 +2,7 @@
 #
 # Rows go through in groups of LANES, whose sums are reduced together, each to a lane of its own.
 #
-# Needs: matmul/layout, matmul/product, ops/node
+# Needs: matmul/layout, matmul/dots, ops/node
 
 from bpfast.engine.platform.simd cimport LANES, fma, load, real, splat, square_root, store, vec
 

@@ -139,6 +139,12 @@ enum { ON_X86 = 1, ON_ARM = 0, ON_APPLE = 0 };
 
 PRIMITIVE vec load(const real *p) { return *(const unaligned_vec *)p; }
 PRIMITIVE void store(real *p, vec v) { *(unaligned_vec *)p = v; }
+/* v, from a register. GCC would sooner load it again for each of two fmas. */
+#if defined(AVX512) || defined(AVX2)
+PRIMITIVE vec held(vec v) { __asm__("" : "+v"(v)); return v; }
+#else
+#define held(v) (v)
+#endif
 PRIMITIVE vec splat(real x) { return (vec){EACH(SAME, x)}; }
 PRIMITIVE vec lane_numbers(void) { return (vec){EACH(OFFSET, 0)}; }
 PRIMITIVE vec zip_low(vec a, vec b) { return SHUFFLE(a, b, ZIP, 0); }

@@ -38,6 +38,7 @@ cdef extern from "simd.h" nogil:
     vec load_first(const real* p, int n)
     void store(real* p, vec v)
     void store_first(real* p, vec v, int n)
+    vec held(vec v)
     vec splat(real x)
     vec lane_numbers()
     real first_lane(vec v)

@@ -39,15 +39,17 @@ cdef enum:
     TILE_ROWS = 6
     # Vectors across a tile of several rows: as many as leave it six rows of registers.
     TILE_VECTORS = REGISTERS // 8
-    # Vectors across a tile of one row: enough sums in flight to hide an fma's latency.
+    # Vectors across a tile of one row, and rows in a tile of one vector: enough sums in flight to
+    # hide an fma's latency.
     ROW_VECTORS = 8
     PANEL = ROW_VECTORS * LANES
     # Below this many rows, copying weights to a better layout costs more than it saves.
     FEW_ROWS = 4
-    # The tile of a layer with so few units that it takes dot products. It has at most LANES rows.
+    # Dot products with long rows of W beat transposing it for up to so many rows.
+    MOST_DOTTED_ROWS = 15
+    # The tile of dot products. It has at most LANES rows.
     DOT_ROWS = 2 + 2 * (REGISTERS // 32) * (LANES > 2)
     DOT_COLUMNS = 4
-    MOST_DOTS = LANES * LANES // 2
     # Bits in a word that marks the terms which are not zero.
     MARKS = 64
     # Rows of B in a block. With as many columns of A, it has to fit the second cache.
