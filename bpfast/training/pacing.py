@@ -93,7 +93,10 @@ class Pacer:
             return
         previous = self._cost.pop(threads, cost)
         self._cost[threads] = (previous + cost) / 2 if threads == self._best else cost
-        self._best = min(self._cost, key=self._cost.__getitem__)
+        was_best, self._best = threads == self._best, min(self._cost, key=self._cost.__getitem__)
+        if was_best and threads != self._best:
+            # One stall can unseat the best count, so it soon gets a second chance.
+            self._credit = max(self._credit, _TRIAL * (1 - _CURIOSITY))
         # A trial takes at least two slices, which can be longer than it asks for.
         trial = max(_TRIAL, 2 * (spent - self._window))
         self.threads = self._fewer_if_starved() or self._rival(trial) or self._best

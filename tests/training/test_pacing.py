@@ -56,6 +56,15 @@ def test_threads_come_back_when_the_cores_do():
     assert simulate(pacer, lambda threads: 1e-6 / threads, 10**7)[0] < 1.05 * 5
 
 
+@pytest.mark.parametrize("rows_before", range(20_000, 100_000, 10_000))
+def test_one_stall_does_not_keep_threads_away_for_long(rows_before, monkeypatch):
+    monkeypatch.setattr(pacing, "_STARVED", 0)
+    pacer = Pacer(2, 1000)
+    simulate(pacer, lambda threads: 1e-6 / threads, rows_before)
+    simulate(pacer, lambda threads: 2e-6, 1)
+    assert simulate(pacer, lambda threads: 1e-6 / threads, 50_000)[0] < 1.3 * 0.025
+
+
 def test_the_useful_threads_grow_as_the_root_of_a_large_steps_work():
     assert useful_threads(1000, 100, 1e9) == 1
     assert useful_threads(4000, 100, 1e9) == 4
