@@ -17,6 +17,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# Matplotlib reads this as it is imported, which another library may do first.
+os.environ["MPLBACKEND"] = "agg"
 # A shell starts its background jobs with Ctrl-C ignored.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -29,7 +29,6 @@ def anchors_of(page):
 @pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.name)
 def test_a_pages_code_runs(page, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("MPLBACKEND", "agg")
     code = "\n".join(code_of(page))
     if re.search(r"^(import|from) torch\b", code, re.M):
         pytest.importorskip("torch")

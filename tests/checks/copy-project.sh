@@ -6,9 +6,10 @@ ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 SCRATCH=${BPFAST_SCRATCH:-$(mktemp -d)}
 trap '[ -n "${BPFAST_SCRATCH:-}" ] || rm -rf "$SCRATCH"' EXIT
 # test_installation.py would build the package again.
-ALL_TESTS=(-m pytest -q -p no:cacheprovider --ignore tests/test_installation.py)
+ALL_TESTS=(-m pytest -q --tb=short -p no:cacheprovider --ignore tests/test_installation.py)
 
 copy_project() {
+    rm -rf "${SCRATCH:?}/$1/tests"
     mkdir -p "$SCRATCH/$1"
     (cd "$ROOT" && git ls-files -co --exclude-standard -z | tar -c --null -T -) | tar -x -C "$SCRATCH/$1"
     cd "$SCRATCH/$1"

@@ -35,7 +35,7 @@ for version in ${@:-3.11 3.12}; do
     # Without its source, the tests and the doctests can only find the package from the wheel.
     copy_project "tests-$version"
     rm -r bpfast
-    copy_project "source-$version"
+    copy_project "wheel-$version"
     export CC="Z:$home/python.exe Z:$PWD/tests/checks/wine_gcc.py"
     windows_python -m build --wheel --no-isolation > build.log || { tail -40 build.log; exit 1; }
     wheel=$(echo "$PWD"/dist/*.whl)
@@ -43,7 +43,9 @@ for version in ${@:-3.11 3.12}; do
     if [ -d "$site/pytest" ]; then install "$site" --no-deps "$wheel"; else install "$site" "$wheel[test]"; fi
 
     cd "$SCRATCH/tests-$version"
-    # Wine 8 itself crashes while ONNX Runtime loads one of the deselected test's graphs.
-    windows_python "${ALL_TESTS[@]}" -k "not test_a_model_inside_another_estimator" \
+    # Wine 8 itself crashes while ONNX Runtime loads one of the first test's graphs. The manual's
+    # links lead into the source, and its recipe for emlearn needs Microsoft's compiler.
+    windows_python "${ALL_TESTS[@]}" \
+        -k "not (test_a_model_inside_another_estimator or links_exist or pipelines.md)" \
         --ignore "Z:$site/bpfast/formats/torch_modules.py" --pyargs bpfast tests
 done
