@@ -13,8 +13,10 @@ import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 from samples import assert_same_model, mlp, pl, weights_of
+from sklearn.base import clone
 
 import bpfast
+from bpfast.data import arrays
 
 X = np.random.RandomState(0).randint(2, size=(60, 5)).astype(float)
 y = np.arange(60) % 2
@@ -172,13 +174,40 @@ def test_a_memory_map_is_never_copied(dtype, order, settings, tmp_path):
         np.arange(60_000) % 2,
     )
     model = mlp(bpfast, max_iter=1, precision="float32", n_threads=2, **settings)
+    # The first fit of its kind imports modules.
+    clone(model).fit(rows[:100], labels[:100])
     # scikit-learn's split makes an object for each row, and with no GIL an object is larger.
     larger_objects = len(rows) * (object.__basicsize__ - 16)
     assert peak_memory(lambda: model.fit(rows, labels).predict(rows)) < 6e6 + larger_objects
 
 
+def test_rows_that_lie_by_columns_are_copied_only_up_to_a_limit(monkeypatch):
+    rows = np.ones((40_000, 100), order="F")
+    model, labels = mlp(bpfast, max_iter=2).fit(X, y), np.arange(len(rows)) % 2
+    assert peak_memory(lambda: model.fit(rows, labels)) > rows.nbytes
+    copied = copy.deepcopy(model)
+    monkeypatch.setattr(arrays, "_MOST_COPIED", rows.nbytes - 1)
+    assert peak_memory(lambda: model.fit(rows, labels)) < rows.nbytes / 5
+    assert_same_model(model, copied)
+
+
+def test_a_frames_names_are_checked_as_in_scikit_learn():
+    frame = pd.DataFrame(X, columns=list("abcde")).astype({"b": "int8", "c": "float32"})
+    named, plain = (ESTIMATORS["classifier"]().fit(rows, y) for rows in (frame, X))
+    np.testing.assert_array_equal(named.predict_proba(frame), plain.predict_proba(X))
+    for other in (frame[list("bacde")], frame[list("abcd")], frame.rename(columns={"e": "f"})):
+        with pytest.raises(ValueError, match="feature names should match"):
+            named.predict(other)
+    for rows in (X.tolist(), pd.DataFrame(X)):
+        with pytest.warns(UserWarning, match="does not have valid feature names"):
+            named.predict(rows)
+    with pytest.warns(UserWarning, match="fitted without feature names"):
+        plain.predict(frame)
+    assert not hasattr(named.fit(X.tolist(), y), "feature_names_in_")
+
+
 def test_a_whole_set_gradient_takes_no_more_memory_for_more_rows():
-    net, rows = bpfast.Network((5, 50, 5)), np.ones((500_000, 5))
+    net, rows = bpfast.Network((5, 50, 5), n_threads=1), np.ones((500_000, 5))
     few, many = (
         peak_memory(lambda n=n: net.loss_and_gradient(rows[:n], rows[:n]))
         for n in (50_000, 500_000)

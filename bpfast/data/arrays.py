@@ -2,8 +2,10 @@
 
 import copy
 import math
+import mmap
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -26,6 +28,8 @@ _PIECE = 1 << 18
 _CACHE_LINE = 64
 # A smaller array stays in the first cache, where its alignment hardly matters.
 _LEAST_ALIGNED = 1 << 15
+# The bytes of the largest array that is copied only to be read faster.
+_MOST_COPIED = 1 << 29
 
 
 def training_dtype(precision: str, table: Any, solver: str | None = None) -> np.dtype:
@@ -86,6 +90,19 @@ def as_numbers(values: Any, name: str) -> Array:
         ) from error
 
 
+def plain_numbers(values: Any) -> Array | None:
+    """The array of a list or a pandas frame that holds only integers and floats, or else None."""
+    if type(values) is getattr(sys.modules.get("pandas"), "DataFrame", None):
+        dtypes = values.dtypes.tolist()
+        if all(isinstance(dtype, np.dtype) and dtype in READABLE_DTYPES for dtype in dtypes):
+            return np.asarray(values.to_numpy())
+    elif type(values) is list:
+        with suppress(ValueError):  # its rows differ in length
+            array = np.asarray(values)
+            return array.astype(FLOAT64, copy=False) if array.dtype in READABLE_DTYPES else None
+    return None
+
+
 def as_csr(matrix: Any, name: str) -> Any:
     """A sparse matrix of any format as compressed rows. The matrix itself is left alone."""
     if matrix.ndim != 2:
@@ -129,6 +146,21 @@ def as_source(table: Any, name: str) -> Source:
     if source.shape != table.shape:
         raise ValueError(f"{name} is corrupt: its indptr does not fit its shape, {table.shape}.")
     return source
+
+
+def row_major(source: Source) -> Source:
+    """The same rows, copied if they lie by columns, unless they are very many or in a mapped file.
+
+    That is how a data frame holds them. Each value of a shuffled row then misses the cache.
+    """
+    array = memory = source.owners
+    if not isinstance(array, np.ndarray) or abs(array.strides[1]) <= abs(array.strides[0]):
+        return source
+    while isinstance(memory, np.ndarray):
+        memory = memory.base
+    if array.nbytes > _MOST_COPIED or isinstance(memory, mmap.mmap):
+        return source
+    return sources.dense(np.ascontiguousarray(array))
 
 
 def pieces(table: Any) -> Iterator[Any]:

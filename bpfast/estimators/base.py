@@ -14,9 +14,8 @@ from wrapt import register_post_import_hook
 from bpfast import catalog, rules
 from bpfast.codec import records
 from bpfast.codec.records import ABSENT, Field
-from bpfast.data.arrays import FLOAT32, FLOAT64, as_csr, as_numbers, is_sparse
+from bpfast.data.arrays import FLOAT32, FLOAT64, as_csr, as_numbers, is_sparse, plain_numbers
 from bpfast.engine.platform.atomic import Claim
-from bpfast.engine.rows.source import READABLE_DTYPES
 from bpfast.estimators.observers import CallbackSupportMixin, has_callbacks, with_callbacks
 from bpfast.training.transaction import Transaction
 
@@ -101,22 +100,28 @@ class Estimator(records.Record, CallbackSupportMixin, BaseEstimator):
     def _table(self, X: Any, *, reset: bool = False) -> Any:
         """X as `arrays.as_table` gives it, with its width and names checked or recorded.
 
-        A well-formed array takes a short path, and is not copied. The engine checks its values.
+        Well-formed numbers take a short path, and an array is not copied. The engine checks values.
         """
-        state = self.__dict__
-        if isinstance(X, np.ndarray) and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
-            if type(X) is not np.ndarray or X.dtype not in READABLE_DTYPES or not X.flags.aligned:
-                X = as_numbers(X, "X")
-            if reset:
-                state.pop("feature_names_in_", None)
-                self.n_features_in_ = X.shape[1]
-            elif X.shape[1] != state.get("n_features_in_") or "feature_names_in_" in state:
-                validate_data(self, X, reset=False, skip_check_array=True)
-            return X
-        if is_sparse(X):
-            X = as_csr(X, "X")
-        X = validate_data(self, X, reset=reset, accept_sparse="csr", dtype=(FLOAT64, FLOAT32))
-        return X if is_sparse(X) else as_numbers(X, "X")
+        rows = X if isinstance(X, np.ndarray) else plain_numbers(X)
+        if rows is None or not (rows.ndim == 2 and rows.size and rows.dtype.kind in "biuf"):
+            X = as_csr(X, "X") if is_sparse(X) else X
+            X = validate_data(self, X, reset=reset, accept_sparse="csr", dtype=(FLOAT64, FLOAT32))
+            return X if is_sparse(X) else as_numbers(X, "X")
+        rows, state = as_numbers(rows, "X"), self.__dict__
+        names = X.columns.tolist() if hasattr(X, "columns") else None
+        if reset and names is None:
+            state.pop("feature_names_in_", None)
+            self.n_features_in_ = rows.shape[1]
+        elif reset or rows.shape[1] != state.get("n_features_in_") or not self._has_names(names):
+            validate_data(self, X, reset=reset, skip_check_array=True)
+        return rows
+
+    def _has_names(self, names: list[Any] | None) -> bool:
+        """Whether columns with these names are surely those of the fit."""
+        seen = self.__dict__.get("feature_names_in_")
+        if seen is None:
+            return names is None or all(type(name) is int for name in names)
+        return names == list(seen)
 
 
 def is_stochastic(model: Any) -> bool:

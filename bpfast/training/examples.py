@@ -2,7 +2,14 @@
 
 from typing import Any, NamedTuple
 
-from bpfast.data.arrays import Array, CountThreads, as_table, fingerprinted_source, finite_source
+from bpfast.data.arrays import (
+    Array,
+    CountThreads,
+    as_table,
+    fingerprinted_source,
+    finite_source,
+    row_major,
+)
 from bpfast.data.targets import as_class_numbers, check_targets
 from bpfast.engine.rows.source import Source, labels
 from bpfast.model.layers import Binding
@@ -33,6 +40,12 @@ class Examples(NamedTuple):
         """These of all the rows."""
         fingerprints = None if self.fingerprints is None else self.fingerprints[rows]
         return self._replace(rows=rows, fingerprints=fingerprints)
+
+    def by_rows(self) -> "Examples":
+        """The same, laid out to be read many times or in any order."""
+        inputs = row_major(self.inputs)
+        targets = inputs if self.targets is self.inputs else row_major(self.targets)
+        return self._replace(inputs=inputs, targets=targets)
 
 
 def check_width(binding: Binding, table: Any) -> None:

@@ -29,6 +29,8 @@ class Trainer:
     _order: Array | None = None
 
     def __init__(self, job: FitJob, model: Layers, binding: Binding) -> None:
+        if job.epochs > 1 or (job.solver.shuffle and job.examples.rows is None):
+            job = job._replace(examples=job.examples.by_rows())
         state, solver, objective, rule = job.model.state, job.solver, job.objective, job.solver.rule
         self._job, self._changes = job, dict[str, Any]()
         if objective.dropout or objective.noise:

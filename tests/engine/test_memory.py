@@ -49,11 +49,11 @@ def test_arrays_beside_a_guard_page_are_not_overread(
     problem = Problem.draw(
         sizes, rows, dtype, "relu", density=density, weighted=True, norm=rows % 2
     )
-    sparse = scipy.sparse.csr_array(problem.X)
+    sparse, by_columns = scipy.sparse.csr_array(problem.X), guarded(problem.X.T, at_end).T
 
     def results():
         trained = problem.run(SOLVERS["adam"], threads=[threads])[0]
-        return [problem.predict(), problem.predict(sparse), *trained]
+        return [problem.predict(), problem.predict(sparse), problem.predict(by_columns), *trained]
 
     expected = results()
     for holder, names in (

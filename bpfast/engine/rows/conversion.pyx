@@ -110,9 +110,17 @@ cdef inline void convert(const View* view, const char* values, Py_ssize_t count,
         convert_native(view.element, <const char*>&turned, 0, 1, target + at)
 
 
+cdef inline bint holds_reals(const View* view) noexcept nogil:
+    return view.element == (FLOAT32 if sizeof(real) == 4 else FLOAT64) and not view.swapped
+
+
 cdef inline bint is_native(const View* view) noexcept nogil:
-    return (view.element == (FLOAT32 if sizeof(real) == 4 else FLOAT64)
-            and view.column_bytes == sizeof(real) and not view.swapped)
+    return holds_reals(view) and view.column_bytes == sizeof(real)
+
+
+cdef inline bint has_native_columns(const View* view) noexcept nogil:
+    # As those of a data frame are.
+    return holds_reals(view) and view.row_bytes == sizeof(real)
 
 
 cdef bint line_is_finite(const View* view, const char* values, Py_ssize_t count) noexcept nogil:

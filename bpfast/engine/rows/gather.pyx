@@ -1,6 +1,6 @@
 # From the user's rows, in any form, to a block of padded rows.
 #
-# Needs: platform/sizes, platform/elementary, matmul/layout, rows/conversion
+# Needs: platform/sizes, platform/elementary, matmul/layout, matmul/packing, rows/conversion
 
 from libc.stdint cimport int32_t
 from libc.stdlib cimport llabs
@@ -20,15 +20,7 @@ from bpfast.engine.platform.simd cimport (
     vec,
     word,
 )
-from bpfast.engine.rows.source cimport (
-    EXPANDED,
-    FLOAT32,
-    FLOAT64,
-    LABELS,
-    SPARSE,
-    View,
-    index_at,
-)
+from bpfast.engine.rows.source cimport EXPANDED, LABELS, SPARSE, View, index_at
 
 
 cdef struct Selection:
@@ -135,7 +127,7 @@ cdef void gather_expanded(const View* view, Selection selection, Span rows,
 
 
 cdef int check_readable(const View* view) except -1:
-    if view.form == EXPANDED and view.element != (FLOAT32 if sizeof(real) == 4 else FLOAT64):
+    if view.form == EXPANDED and not holds_reals(view):
         raise ValueError("Expanded rows must be in the working precision.")
     return 0
 
@@ -187,6 +179,10 @@ cdef inline void gather(const View* view, Selection selection, Span rows,
         gather_expanded(view, selection, rows, target)
     elif is_native(view):
         gather_native(view[0], selection, rows, target)
+    elif selection.order == NULL and has_native_columns(view):
+        transpose(<const real*>view.values + selection.first + rows.begin,
+                  view.column_bytes // <Py_ssize_t>sizeof(real), target.width,
+                  rows.end - rows.begin, row_of(&target, rows.begin), target.stride, True)
     else:
         gather_converted(view, selection, rows, target)
 

@@ -35,7 +35,7 @@ cdef struct View:
 
 cdef class Source:
     cdef View view
-    cdef object owners
+    cdef readonly object owners
     cdef readonly object dtype
     cpdef double mean_stored(self) noexcept
     cdef int describe(self, values) except -1

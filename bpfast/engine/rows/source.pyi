@@ -6,6 +6,7 @@ class Source:
     shape: tuple[int, int]
     dtype: np.dtype | None
     is_sparse: bool
+    owners: object  # what keeps its memory alive. For dense rows, that is their array
     def mean_stored(self) -> float: ...
     def most_stored(self, rows: int) -> int: ...
 
