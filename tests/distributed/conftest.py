@@ -4,7 +4,7 @@ from distributed import Client, LocalCluster
 from bpfast.distributed import layout, rounds
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def client():
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 60}
     with (

@@ -56,7 +56,7 @@ def _has_usual_days(days: Array) -> bool:
 def _keeps_to_ends(days: Array) -> bool:
     """Whether dates are the first or last of their months. Some may be in the middle too."""
     numbers = _day_of_month(days)
-    at_end = (numbers == 1) | (_day_of_month(days + 1) == 1)
+    at_end = (numbers == 1) | (_day_of_month(days + np.timedelta64(1, "D")) == 1)
     return bool(at_end.any() and (at_end | (numbers == _MID_MONTH)).all())
 
 
