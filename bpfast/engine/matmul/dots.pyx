@@ -101,8 +101,7 @@ cdef void multiply_few_rows(const Product* p, Patch patch) noexcept nogil:
 
 
 cdef void multiply_few_columns(const Product* p, Span rows) noexcept nogil:
-    # For at most LANES // 2 of them.
-    cdef vec[LANES * (LANES // 2 + DOT_COLUMNS)] sums
+    cdef vec[MOST_DOTS] sums
     cdef vec[LANES] square
     cdef Py_ssize_t row
     cdef Patch patch

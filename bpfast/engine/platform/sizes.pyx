@@ -50,6 +50,8 @@ cdef enum:
     # The tile of dot products. It has at most LANES rows.
     DOT_ROWS = 2 + 2 * (REGISTERS // 32) * (LANES > 2)
     DOT_COLUMNS = 4
+    # The sums of LANES rows of a layer that has at most half a vector of units, in whole tiles.
+    MOST_DOTS = LANES * (LANES // 2 + DOT_COLUMNS)
     # Bits in a word that marks the terms which are not zero.
     MARKS = 64
     # Rows of B in a block. With as many columns of A, it has to fit the second cache.
