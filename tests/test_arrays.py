@@ -191,6 +191,27 @@ def test_rows_that_lie_by_columns_are_copied_only_up_to_a_limit(monkeypatch):
     assert_same_model(model, copied)
 
 
+@pytest.mark.parametrize("dtype", [object, "category", "string", "string[pyarrow]"])
+def test_labels_as_text_in_any_series_give_the_same_model(dtype):
+    names = np.array(["emu", "cat", "Dog"])[np.arange(60) % 3]
+    model, expected = (
+        ESTIMATORS["classifier"]().fit(X, labels)
+        for labels in (pd.Series(names, dtype=dtype), names)
+    )
+    assert_same_model(model, expected)
+    np.testing.assert_array_equal(model.classes_, expected.classes_, strict=True)
+    with pytest.raises(ValueError, match="it holds 'dog'"):
+        model.partial_fit(X[:2], pd.Series(["cat", "dog"], dtype=dtype))
+    with pytest.raises(ValueError, match="missing label"):
+        model.partial_fit(X[:2], pd.Series(["cat", None], dtype=dtype))
+
+
+def test_log_probabilities_do_not_depend_on_numpys_error_state():
+    model = ESTIMATORS["classifier"]().fit(X, np.arange(60) % 3)
+    with np.errstate(all="raise"):
+        assert np.isfinite(model.predict_log_proba(1e5 * X)).all()
+
+
 def test_a_frames_names_are_checked_as_in_scikit_learn():
     frame = pd.DataFrame(X, columns=list("abcde")).astype({"b": "int8", "c": "float32"})
     named, plain = (ESTIMATORS["classifier"]().fit(rows, y) for rows in (frame, X))

@@ -91,16 +91,23 @@ def as_numbers(values: Any, name: str) -> Array:
 
 
 def plain_numbers(values: Any) -> Array | None:
-    """The array of a list or a pandas frame that holds only integers and floats, or else None."""
-    if type(values) is getattr(sys.modules.get("pandas"), "DataFrame", None):
+    """The array of a list or a data frame that holds only integers and floats, or else None."""
+    if type(values) is _frame_type("pandas"):
         dtypes = values.dtypes.tolist()
         if all(isinstance(dtype, np.dtype) and dtype in READABLE_DTYPES for dtype in dtypes):
             return np.asarray(values.to_numpy())
+    elif type(values) is _frame_type("polars"):
+        if all(dtype.is_float() or dtype.is_integer() for dtype in values.dtypes):
+            return np.asarray(values)
     elif type(values) is list:
         with suppress(ValueError):  # its rows differ in length
             array = np.asarray(values)
             return array.astype(FLOAT64, copy=False) if array.dtype in READABLE_DTYPES else None
     return None
+
+
+def _frame_type(library: str) -> object:
+    return getattr(sys.modules.get(library), "DataFrame", None)
 
 
 def as_csr(matrix: Any, name: str) -> Any:

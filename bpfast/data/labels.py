@@ -1,6 +1,7 @@
 """Class labels of any type, to and from a network's outputs."""
 
 from collections.abc import Mapping
+from itertools import repeat
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -38,8 +39,12 @@ def as_y(
         raise ValueError(f"{name} has masked values. Drop their rows first.")
     if is_sparse(y):
         y = as_table(y, name)
-    elif not numeric:
-        _refuse_missing(y, name)
+    elif not numeric and getattr(getattr(y, "dtype", None), "kind", "O") in "OT":
+        labels = np.asarray(y, dtype=object)
+        if not _are_texts(labels):
+            _refuse_missing(labels, name)
+        elif not isinstance(y, list | tuple):  # of which NumPy makes an array of fixed width
+            return labels
     given, y = y, check_array(y, accept_sparse="csr", ensure_2d=False, dtype=None, input_name=name)
     if not numeric and y.dtype.kind == "f" and hasattr(given, "to_numpy"):
         # check_array makes floats of pandas' nullable booleans and integers.
@@ -52,11 +57,14 @@ def as_y(
     return y
 
 
-def _refuse_missing(y: Any, name: str) -> None:
+def _are_texts(y: Array) -> bool:
+    """Whether this is a vector of Python's strings, which hash far faster than NumPy sorts them."""
+    return y.dtype.kind == "O" and y.ndim == 1 and set(map(type, y.tolist())) == {str}
+
+
+def _refuse_missing(labels: Array, name: str) -> None:
     # NumPy would turn a NaN among strings into the label "nan".
-    if getattr(getattr(y, "dtype", None), "kind", "O") not in "OT":
-        return
-    for label in np.asarray(y, dtype=object).flat:
+    for label in labels.flat:
         if is_missing(label):
             raise ValueError(f"Input {name} contains NaN or another missing label: {label!r}.")
 
@@ -65,6 +73,8 @@ def find_classes(y: Any) -> Array:
     """The sorted labels of a result of `as_y`. Those of an indicator matrix are its columns."""
     if y.ndim == 1 and y.dtype.kind in "biuU":
         return np.unique(y)
+    if isinstance(y, np.ndarray) and _are_texts(y):
+        return np.array(sorted(set(y.tolist())))
     if y.ndim == 1 and y.dtype.kind == "f":
         check_array(y, ensure_2d=False, input_name="y")
     kind = type_of_target(y, input_name="y", raise_unknown=True)
@@ -96,8 +106,7 @@ class Labels(NamedTuple):
                 raise ValueError(f"With several columns, {name} must hold only 0 and 1.")
             return cls(indicators, len(classes))
         try:
-            codes = classes.searchsorted(y)
-            known = classes.take(codes, mode="clip") == y
+            codes, known = _places_of(y, classes)
         except TypeError:
             known = np.zeros(len(y), bool)
         if np.count_nonzero(known) < len(y):
@@ -122,6 +131,16 @@ class Labels(NamedTuple):
         if class_weight == "balanced":
             return balanced_weights(self.totals(sample_weight))
         return named_weights(class_weight, classes)
+
+
+def _places_of(y: Array, classes: Array) -> tuple[Array, Array]:
+    """Each label's place among the classes, and whether it is one of them."""
+    if _are_texts(y):
+        places = {label: place for place, label in enumerate(classes.tolist())}
+        codes = np.fromiter(map(places.get, y.tolist(), repeat(-1)), np.intp, len(y))
+        return codes, codes >= 0
+    codes = classes.searchsorted(y)
+    return codes, classes.take(codes, mode="clip") == y
 
 
 def balanced_weights(totals: Array) -> Array:

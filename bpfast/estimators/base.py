@@ -102,13 +102,12 @@ class Estimator(records.Record, CallbackSupportMixin, BaseEstimator):
 
         Well-formed numbers take a short path, and an array is not copied. The engine checks values.
         """
-        rows = X if isinstance(X, np.ndarray) else plain_numbers(X)
-        if rows is None or not (rows.ndim == 2 and rows.size and rows.dtype.kind in "biuf"):
+        rows, state = _plain_table(X), self.__dict__
+        if rows is None:
             X = as_csr(X, "X") if is_sparse(X) else X
             X = validate_data(self, X, reset=reset, accept_sparse="csr", dtype=(FLOAT64, FLOAT32))
             return X if is_sparse(X) else as_numbers(X, "X")
-        rows, state = as_numbers(rows, "X"), self.__dict__
-        names = X.columns.tolist() if hasattr(X, "columns") else None
+        names = np.asarray(X.columns, object).tolist() if hasattr(X, "columns") else None
         if reset and names is None:
             state.pop("feature_names_in_", None)
             self.n_features_in_ = rows.shape[1]
@@ -122,6 +121,16 @@ class Estimator(records.Record, CallbackSupportMixin, BaseEstimator):
         if seen is None:
             return names is None or all(type(name) is int for name in names)
         return names == list(seen)
+
+
+def _plain_table(X: Any) -> Any:
+    """X as a table, if scikit-learn would have nothing to convert or refuse but its values."""
+    rows = X if isinstance(X, np.ndarray) else plain_numbers(X)
+    if rows is not None:
+        is_plain = rows.ndim == 2 and rows.size and rows.dtype.kind in "biuf"
+        return as_numbers(rows, "X") if is_plain else None
+    is_plain = is_sparse(X) and X.ndim == 2 and 0 not in X.shape and X.dtype in (FLOAT64, FLOAT32)
+    return as_csr(X, "X") if is_plain else None
 
 
 def is_stochastic(model: Any) -> bool:

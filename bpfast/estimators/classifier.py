@@ -224,7 +224,8 @@ def _log_probabilities(network: Network, table: Any) -> Array:
         return np.log(probabilities)
     logits = network.propagate(table, raw=True)
     if network.output_activation == "softmax":
-        logs = log_softmax(logits, axis=1)
+        with np.errstate(under="ignore"):
+            logs = log_softmax(logits, axis=1)
     else:
         logs = log_expit(np.hstack([-logits, logits]) if logits.shape[1] == 1 else logits)
     return np.log(probabilities, out=logs, where=probabilities > 0)
