@@ -9,6 +9,8 @@ from typing import Any
 
 import joblib
 import numpy as np
+import pandas as pd
+from sklearn.base import clone
 
 from benchmarks.cases import Case
 from benchmarks.report import Table
@@ -29,7 +31,14 @@ def _bpfast(model: Any, X: np.ndarray, y: np.ndarray, path: Path) -> Calls:
 
 
 def _estimator(model: Any, X: np.ndarray, y: np.ndarray) -> Calls:
+    # A data frame holds its values by columns.
+    frame, labels = pd.DataFrame(np.asfortranarray(X)), pd.Series(y).map("class {}".format)
     return {
+        "fit, 3 epochs, a data frame": partial(
+            clone(model).set_params(max_iter=3).fit, frame, labels
+        ),
+        "predict, a data frame": partial(model.predict, frame),
+        "predict, lists": partial(model.predict, X.tolist()),
         "predict": partial(model.predict, X),
         "predict_log_proba": partial(model.predict_log_proba, X),
         "score": partial(model.score, X, y),
@@ -90,7 +99,7 @@ def unrivalled(case: Case) -> dict[str, float]:
 
 
 def run(options: Namespace) -> Iterator[Table]:
-    """Labels, scores and files beside scikit-learn and joblib, and the calls that have no peer."""
+    """Frames, labels, scores and files beside scikit-learn, and the calls that have no peer."""
     table = Table("Other calls in float32 (µs a call)")
     for case in CASES:
         ours = isolated(measure, _bpfast, case)
