@@ -10,6 +10,8 @@ export WINEDLLOVERRIDES="mscoree,mshtml=;winedbg.exe=d;ucrtbase=n,b"
 
 # Python cannot start on the standard streams that wine makes of a terminal or a file.
 windows_python() {
+    # A program that starts while wine's last server is ending can fail without a word.
+    wineserver --wait
     env -u PYTHONPATH wine "$home/python.exe" "$@" < /dev/null 2>&1 | cat
 }
 

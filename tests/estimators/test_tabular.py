@@ -409,7 +409,9 @@ def test_a_table_too_small_to_hold_rows_out_is_not_overconfident(random):
 
 def test_copies_of_few_rows_give_their_own_rates():
     X, y, copies = [["a"], ["a"], ["b"], ["b"]], [0, 1, 0, 1], [4980, 20, 700, 300]
-    chances = TabularClassifier(random_state=0).fit(X, y, copies).predict_proba([["a"], ["b"]])
+    # The rare rate varies by 15% from seed to seed, which is less than its own standard error.
+    models = (TabularClassifier(random_state=seed).fit(X, y, copies) for seed in range(16))
+    chances = np.mean([model.predict_proba([["a"], ["b"]]) for model in models], axis=0)
     assert chances[:, 1] == pytest.approx([0.004, 0.3], rel=0.1)
 
 
