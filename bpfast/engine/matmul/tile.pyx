@@ -172,7 +172,7 @@ cdef inline void tiles(const Strip* s, Span* left, int rows, Shape shape) noexce
     # As many tiles of this height as fit in the rows that are left. They leave no single row,
     # whose tile would wait for its few sums.
     shape.rows = rows
-    while left.begin + rows == left.end or left.begin + rows + (rows > 1) < left.end:
+    while left.begin + rows <= left.end and (rows == 1 or left.begin + rows + 1 != left.end):
         tile(s, left.begin, shape)
         left.begin += rows
 
@@ -228,7 +228,9 @@ cdef void cover_stored_terms(const Strip* s, Span rows) noexcept nogil:
 
 
 cdef void cover_word(const Strip* s, Span rows) noexcept nogil:
-    cover(s, rows, LIVE_TERMS)
+    # These tiles are short. The fields of a copy stay in registers across their stores.
+    cdef Strip own = s[0]
+    cover(&own, rows, LIVE_TERMS)
 
 
 cdef inline void cover_live_terms(Strip* s, Span rows) noexcept nogil:
