@@ -161,7 +161,7 @@ def row_major(source: Source) -> Source:
     That is how a data frame holds them. Each value of a shuffled row then misses the cache.
     """
     array = memory = source.owners
-    if not isinstance(array, np.ndarray) or abs(array.strides[1]) <= abs(array.strides[0]):
+    if not isinstance(array, np.ndarray) or not 0 < abs(array.strides[0]) < abs(array.strides[1]):
         return source
     while isinstance(memory, np.ndarray):
         memory = memory.base

@@ -54,7 +54,7 @@ cdef struct Prefetch:
 
 cdef struct Strip:
     # One panel of C = finish(start + A B), for any number of rows. It is changed in place and
-    # never copied: a wide load of fields that were just written stalls the processor.
+    # passed by pointer: a wide load of fields that were just written stalls the processor.
     const real* a            # A[r, k] is a[r * a_row + k * a_step]
     Py_ssize_t a_row
     Py_ssize_t a_step
