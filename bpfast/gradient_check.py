@@ -8,7 +8,8 @@ from bpfast.data.arrays import FLOAT64, as_table
 from bpfast.engine import Objective
 from bpfast.model.graph import flatten, graph_of, unflatten
 from bpfast.model.layers import Layers
-from bpfast.network import Network, penalized
+from bpfast.network import Network
+from bpfast.training.arguments import penalized
 from bpfast.training.examples import Examples, examples_for
 from bpfast.training.sweep import Sweep, Task
 

@@ -9,7 +9,8 @@ from bpfast import catalog, rules
 from bpfast.data.arrays import FLOAT64
 from bpfast.engine.platform.atomic import Claim
 from bpfast.engine.rows import source as sources
-from bpfast.network import RULES, Network
+from bpfast.network import Network
+from bpfast.training.arguments import RULES
 from bpfast.training.examples import Examples
 from bpfast.training.job import DivergenceError, FitJob
 from bpfast.training.loop import Fit

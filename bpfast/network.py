@@ -1,12 +1,12 @@
 """Backpropagation as the textbook states it."""
 
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from functools import lru_cache, partial
+from functools import partial
 from operator import attrgetter, is_
 from time import perf_counter
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.random import RandomState
@@ -25,12 +25,10 @@ from bpfast.data.arrays import (
     training_dtype,
 )
 from bpfast.engine import Objective
-from bpfast.model import layers
-from bpfast.model.graph import Architecture
 from bpfast.model.initialization import SCHEMES, Start, drawn
 from bpfast.model.layers import Binding
-from bpfast.training import solver as solvers
 from bpfast.training import study
+from bpfast.training.arguments import LOSS_SETTINGS, RULES, SETTINGS, STEP_RULES, penalized
 from bpfast.training.examples import examples_for
 from bpfast.training.job import FitJob
 from bpfast.training.loop import Fit, History, Watcher, warn_of_rescue
@@ -42,47 +40,7 @@ from bpfast.training.sweep import evaluate
 from bpfast.training.trainer import Trainer
 from bpfast.training.transaction import Transaction
 
-_LOSS_SETTINGS = {
-    "loss": rules.one_of(*catalog.LOSSES),
-    "huber_delta": rules.POSITIVE,
-    "quantile": rules.OPEN_FRACTION,
-}
-_SETTINGS = layers.SETTINGS | _LOSS_SETTINGS
-_settings_of = attrgetter(*_SETTINGS)
-_INIT = rules.one_of(*SCHEMES)
-RULES = {
-    **rules.COMMON,
-    **_SETTINGS,
-    **solvers.RULES,
-    "layer_norm": rules.BOOLEAN,
-    "layer_sizes": rules.sequence_of(rules.COUNT, least=2),
-    # The estimators pass a `Start` of their own.
-    "init": (_INIT | rules.CALLABLE)._replace(words=_INIT.words),
-    "init_scale": rules.NONE | rules.NON_NEGATIVE,
-    "epochs": rules.COUNT,
-    "solver": rules.one_of(*catalog.SOLVERS),
-    "learning_rate": rules.NONE | rules.POSITIVE,
-    "batch_size": rules.NONE | rules.COUNT,
-    "momentum": rules.FRACTION,
-    "betas": rules.Rule(
-        "two numbers in [0, 1)",
-        lambda value: rules.sequence_of(rules.FRACTION).accepts(value) and len(value) == 2,
-    ),
-    "schedule": rules.one_of("constant", "cosine"),
-    "label_smoothing": rules.FRACTION,
-    "validation": rules.NONE
-    | rules.Rule("a pair (X, T)", lambda v: isinstance(v, tuple | list) and len(v) == 2),
-    "max_time": rules.NONE | rules.POSITIVE,
-    "sparsity_target": rules.OPEN_FRACTION,
-    "sparsity_weight": rules.NON_NEGATIVE,
-    "patience": rules.NONE | rules.COUNT,
-    "reduction": rules.one_of("mean", "sum"),
-    "target_error": rules.NONE | rules.NON_NEGATIVE,
-    "shuffle": rules.BOOLEAN,
-    "verbose": rules.VERBOSE,
-}
-_STEPPING = rules.one_of(*(name for name in catalog.SOLVERS if name not in catalog.QUASI_NEWTON))
-_STEP_RULES = RULES | {"solver": _STEPPING}
+_settings_of = attrgetter(*SETTINGS)
 
 
 class Network(Trainable, kind="Network", public=True):
@@ -144,7 +102,7 @@ class Network(Trainable, kind="Network", public=True):
 
     _stored: ClassVar[Mapping[str, records.Field]] = {
         **Trainable._stored,
-        **records.required(_LOSS_SETTINGS),
+        **records.required(LOSS_SETTINGS),
     }
     _caches = (*Trainable._caches, "_checked", "_last_call")
     _checked: tuple[tuple[object, ...], Objective] | None = None
@@ -357,7 +315,7 @@ class Network(Trainable, kind="Network", public=True):
         call = "step", solver, momentum, betas, weight_decay, clip_norm
         if self._repeat(call, X, output_gradient, solver, learning_rate) is not None:
             return
-        rules.check("step", _STEP_RULES, locals())
+        rules.check("step", STEP_RULES, locals())
         table, binding = self._table_to_train(X, solver)
         examples = examples_for(binding, table, output_gradient, None, None, self._tracks_rows())
         options = Options(solver, learning_rate, None, False, momentum, betas, weight_decay)
@@ -543,7 +501,7 @@ class Network(Trainable, kind="Network", public=True):
         settings, checked = _settings_of(self), self._checked
         if checked is not None and all(map(is_, settings, checked[0])):
             return checked[1]
-        rules.check("Network", RULES, dict(zip(_SETTINGS, settings, strict=True)))
+        rules.check("Network", RULES, dict(zip(SETTINGS, settings, strict=True)))
         loss = catalog.LOSSES[self.loss]
         if self.output_activation not in loss.outputs:
             raise rules.ParameterError(
@@ -553,24 +511,6 @@ class Network(Trainable, kind="Network", public=True):
         objective = Objective(self.loss, getattr(self, loss.shape) if loss.shape else 0.0)
         self._checked = settings, objective
         return objective
-
-
-def penalized(loss: Objective, architecture: Architecture, *terms: Any) -> Objective:
-    """A loss with its weight_decay, reduction, sparsity_target and sparsity_weight, checked."""
-    try:
-        return _penalized(cast(Hashable, loss), architecture, *terms)
-    except TypeError:  # a value that has no hash has no place in the cache, and is refused
-        return _penalized.__wrapped__(loss, architecture, *terms)
-
-
-@lru_cache(typed=True)
-def _penalized(loss: Any, architecture: Architecture, *terms: Any) -> Objective:
-    names = "weight_decay", "reduction", "sparsity_target", "sparsity_weight"
-    named_terms = dict(zip(names, terms, strict=True))
-    rules.check("loss_and_gradient", RULES, named_terms)
-    if named_terms["sparsity_weight"] and architecture.activations[:-1][:1] != ("sigmoid",):
-        raise rules.ParameterError("sparsity_weight needs a first hidden layer of sigmoid units.")
-    return loss._replace(**named_terms)
 
 
 def _validation_watcher(patience: float) -> Watcher:
