@@ -37,6 +37,9 @@ def _estimator(model: Any, X: np.ndarray, y: np.ndarray) -> Calls:
         "fit, 3 epochs, a data frame": partial(
             clone(model).set_params(max_iter=3).fit, frame, labels
         ),
+        "partial_fit, a data frame": partial(
+            clone(model).partial_fit, frame, labels, classes=np.unique(labels)
+        ),
         "predict, a data frame": partial(model.predict, frame),
         "predict, lists": partial(model.predict, X.tolist()),
         "predict": partial(model.predict, X),

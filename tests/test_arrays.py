@@ -206,6 +206,58 @@ def test_labels_as_text_in_any_series_give_the_same_model(dtype):
         model.partial_fit(X[:2], pd.Series(["cat", None], dtype=dtype))
 
 
+def frame_of(rows):
+    return pd.DataFrame(rows, columns=list("abcde"))
+
+
+CONTAINERS = {
+    "lists": (np.ndarray.tolist, np.ndarray.tolist),
+    "pandas": (frame_of, pd.Series),
+    "nullable": (
+        lambda rows: frame_of(rows).convert_dtypes(),
+        lambda v: pd.Series(v).convert_dtypes(),
+    ),
+    "polars": (
+        lambda rows: pl.DataFrame(rows, list("abcde"), orient="row"),
+        lambda v: pl.Series(v),
+    ),
+}
+
+
+@pytest.mark.parametrize("labels", [y, y > 0, y + 0.0, np.array(["b", "a"])[y]], ids="ibfU")
+@pytest.mark.parametrize("form", CONTAINERS)
+def test_a_stream_in_any_container_gives_the_same_model(form, labels):
+    (as_rows, as_labels), classes = CONTAINERS[form], np.unique(labels)
+    model, expected = mlp(bpfast), mlp(bpfast)
+    for rows in np.split(np.arange(60), [10, 20, 30, 35, 40, 50]):
+        model.partial_fit(as_rows(X[rows]), as_labels(labels[rows]), classes=classes)
+        expected.partial_fit(X[rows], labels[rows], classes=classes)
+    assert_same_model(model, expected)
+    assert (model.t_, model.loss_curve_) == (60, expected.loss_curve_)
+
+
+@pytest.mark.parametrize("kind", ["classifier", "regressor"])
+def test_a_stream_of_frames_is_checked_at_every_call(kind):
+    model = ESTIMATORS[kind]().set_params(solver="adam")
+    rows, labels = frame_of(X), pd.Series(y + 0.0)
+    model.fit(rows, labels).partial_fit(rows, labels).partial_fit(rows, labels)
+    before = copy.deepcopy(model)
+    for arguments, message in [
+        ((rows[list("bacde")], labels), "same order"),
+        ((rows.mask(rows.index.to_series() == 3, axis=0), labels), "X contains NaN in row 3"),
+        ((rows, labels.mask(labels.index == 3)), "y contains NaN"),
+        ((rows, [*labels[1:], np.nan]), "y contains NaN"),
+        ((rows, labels[1:]), "inconsistent numbers"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.partial_fit(*arguments)
+    assert_same_model(model, before)
+    # scikit-learn turns a frame of sparse columns into a sparse matrix.
+    for each in (model, before):
+        each.partial_fit(rows.astype(pd.SparseDtype(float, 0)), labels)
+    assert_same_model(model, before)
+
+
 def test_log_probabilities_do_not_depend_on_numpys_error_state():
     model = ESTIMATORS["classifier"]().fit(X, np.arange(60) % 3)
     with np.errstate(all="raise"):

@@ -92,12 +92,12 @@ def as_numbers(values: Any, name: str) -> Array:
 
 def plain_numbers(values: Any) -> Array | None:
     """The array of a list or a data frame that holds only integers and floats, or else None."""
-    if type(values) is _frame_type("pandas"):
+    if type(values) is _class_in("pandas", "DataFrame"):
         dtypes = values.dtypes.tolist()
         if all(isinstance(dtype, np.dtype) and dtype in READABLE_DTYPES for dtype in dtypes):
             return np.asarray(values.to_numpy())
-    elif type(values) is _frame_type("polars"):
-        if all(dtype.is_float() or dtype.is_integer() for dtype in values.dtypes):
+    elif type(values) is _class_in("polars", "DataFrame"):
+        if all(map(_is_polars_number, values.dtypes)):
             return np.asarray(values)
     elif type(values) is list:
         with suppress(ValueError):  # its rows differ in length
@@ -106,8 +106,24 @@ def plain_numbers(values: Any) -> Array | None:
     return None
 
 
-def _frame_type(library: str) -> object:
-    return getattr(sys.modules.get(library), "DataFrame", None)
+def plain_vector(values: Any) -> Array | None:
+    """The array of a series of numbers, or of a list of all numbers or all texts, or else None."""
+    if type(values) is list:
+        types = set(map(type, values))
+        is_plain = types <= {bool, int, float} or types == {str}
+    elif type(values) is _class_in("pandas", "Series"):
+        is_plain = isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf"
+    else:
+        is_plain = type(values) is _class_in("polars", "Series") and _is_polars_number(values.dtype)
+    return np.asarray(values) if is_plain else None
+
+
+def _is_polars_number(dtype: Any) -> bool:
+    return bool(dtype.is_float() or dtype.is_integer())
+
+
+def _class_in(library: str, name: str) -> object:
+    return getattr(sys.modules.get(library), name, None)
 
 
 def as_csr(matrix: Any, name: str) -> Any:
@@ -187,9 +203,11 @@ def refuse_non_finite(table: Any, name: str, dtype: np.dtype, first_row: int = 0
         entries = piece.tocoo() if is_sparse(piece) else None
         values = piece if entries is None else entries.data
         with np.errstate(over="ignore"):
-            places = np.argwhere(~np.isfinite(values.astype(dtype)))
-        if len(places):
-            place = tuple(places[0])
+            finite = np.isfinite(
+                values if np.can_cast(values.dtype, dtype) else values.astype(dtype)
+            )
+        if not finite.all():
+            place = np.unravel_index(finite.argmin(), finite.shape)
             row, column = place if entries is None else (entries.row[place], entries.col[place])
             value = values[place]
             what = "NaN" if np.isnan(value) else "infinity"

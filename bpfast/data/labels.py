@@ -10,7 +10,7 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import type_of_target, unique_labels
 
 from bpfast import rules
-from bpfast.data.arrays import Array, as_table, is_missing, is_sparse
+from bpfast.data.arrays import Array, as_table, is_missing, is_sparse, plain_vector
 
 CLASS_WEIGHT = (
     rules.NONE
@@ -32,9 +32,14 @@ def as_y(
     if y is None:
         owner = owner if isinstance(owner, str) else type(owner).__name__
         raise ValueError(f"{owner} requires {name} to be passed, but the target {name} is None.")
-    plain = type(y) is np.ndarray and y.dtype.kind in "biufU" and y.size
-    if plain and (y.ndim == 1 or (y.ndim == 2 and y.shape[1] > 1)):
-        return y
+    array = y if type(y) is np.ndarray else plain_vector(y)
+    if (
+        array is not None
+        and array.dtype.kind in "biufU"
+        and array.size
+        and (array.ndim == 1 or (array.ndim == 2 and array.shape[1] > 1))
+    ):
+        return array
     if np.ma.is_masked(y):
         raise ValueError(f"{name} has masked values. Drop their rows first.")
     if is_sparse(y):
@@ -110,6 +115,7 @@ class Labels(NamedTuple):
         except TypeError:
             known = np.zeros(len(y), bool)
         if np.count_nonzero(known) < len(y):
+            _refuse_missing(y[~known], name)
             raise ValueError(
                 f"`{name}` has classes not in `self.classes_`: it holds {y[known.argmin()]!r}, "
                 f"but the classes are {classes}."

@@ -1,7 +1,6 @@
 """What MLPClassifier and MLPRegressor share."""
 
 import math
-import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
 from operator import is_, itemgetter
@@ -12,7 +11,6 @@ import numpy as np
 from numpy.random import RandomState
 from numpy.typing import ArrayLike
 from sklearn.exceptions import NotFittedError
-from sklearn.metrics import get_scorer_names
 from sklearn.utils import Tags, check_random_state
 
 from bpfast import catalog, rules
@@ -29,19 +27,15 @@ from bpfast.estimators.datasets import Dataset, LocalDataset
 from bpfast.estimators.holdout import HoldOut, Validation, scorer_for
 from bpfast.estimators.monitor import Monitor
 from bpfast.estimators.observers import has_callbacks, observing
+from bpfast.estimators.parameters import RULES, objective_and_solver
 from bpfast.model.initialization import Start, drawn, given, glorot
 from bpfast.model.layers import Layers
 from bpfast.network import Network
-from bpfast.training import solver as solvers
 from bpfast.training.job import NO_SPLIT, Call, FitJob, check_size
 from bpfast.training.loop import Fit, Watcher
 from bpfast.training.repeat import Repeat
-from bpfast.training.solver import BETAS, Options, Solver
 from bpfast.training.transaction import Transaction
 
-# SciPy's default, which scikit-learn leaves alone: 1e7 machine epsilons.
-_LBFGS_LOSS_TOLERANCE = 1e7 * float(np.finfo(np.float64).eps)
-_AUTO_BATCH = 200
 _OWN_ROWS = (None, None, None)
 # What an estimator has from the moment that it holds a network.
 _HISTORY = {
@@ -74,38 +68,7 @@ class _Stream(NamedTuple):
 class MLP(Estimator):
     """Turns parameters and data into a `FitJob`. Subclasses deal with the targets."""
 
-    _rules: ClassVar[Mapping[str, rules.Rule]] = rules.COMMON | {
-        "hidden_layer_sizes": rules.COUNT | rules.sequence_of(rules.COUNT),
-        "activation": rules.one_of(*catalog.HIDDEN_ACTIVATIONS),
-        "solver": rules.one_of(*(name for name in catalog.SOLVERS if name != "rprop")),
-        "alpha": rules.NON_NEGATIVE,
-        "batch_size": rules.one_of("auto") | rules.COUNT,
-        "learning_rate": rules.one_of("constant", "invscaling", "adaptive", "cosine"),
-        "learning_rate_init": rules.POSITIVE,
-        "power_t": rules.NON_NEGATIVE,
-        "max_iter": rules.COUNT,
-        "shuffle": rules.BOOLEAN,
-        "tol": rules.NON_NEGATIVE,
-        "verbose": rules.VERBOSE,
-        "warm_start": rules.BOOLEAN,
-        "momentum": rules.number(0, 1, "[]"),
-        "nesterovs_momentum": rules.BOOLEAN,
-        "early_stopping": rules.BOOLEAN,
-        "validation_fraction": rules.FRACTION,
-        "beta_1": rules.FRACTION,
-        "beta_2": rules.FRACTION,
-        "epsilon": rules.POSITIVE,
-        "n_iter_no_change": rules.COUNT
-        | rules.Rule("infinity", lambda value: isinstance(value, float) and value == math.inf),
-        "max_fun": rules.COUNT,
-        "scoring": rules.NONE
-        | rules.CALLABLE
-        | rules.one_of("loss", *get_scorer_names())._replace(words="'loss', or a scorer's name"),
-        **solvers.RULES,
-        "layer_norm": rules.BOOLEAN,
-        "residual": rules.BOOLEAN,
-        "max_time": rules.NONE | rules.POSITIVE,
-    }
+    _rules: ClassVar[Mapping[str, rules.Rule]] = RULES
     _fitted: ClassVar[Mapping[str, Field]] = {
         **_HISTORY,
         "n_layers_": fitted(rules.COUNT),
@@ -256,15 +219,15 @@ class MLP(Estimator):
         data, stream = LocalDataset(X, y, sample_weight), self._stream
         if (
             stream is not None
-            and type(X) is np.ndarray
-            and X.shape == stream.shape
             and all(map(is_, stream.read_parameters(self.__dict__), stream.parameters))
             and stream.repeat.is_current()
             and (classes is None or np.array_equal(classes, stream.coding[0]))
             and not has_callbacks(self)
+            and type(table := self._table(X)) is np.ndarray
+            and table.shape == stream.shape
         ):
             with Claim(self):
-                self._repeat(stream, data)
+                self._repeat(stream, data, table)
         else:
             self._transact(MLP._step, data, classes, goes_on=True)
         return self
@@ -272,25 +235,26 @@ class MLP(Estimator):
     def _step(self, transaction: Transaction, data: Dataset, classes: Any) -> None:
         job, coding = self._job(transaction, data, _OWN_ROWS, True, classes)
         repeat = Repeat.of(self._run(transaction, job, data, self._carried_monitor(), False))
-        if repeat is not None and type(data.X) is np.ndarray:
+        if repeat is not None:
+            shape = job.examples.inputs.shape
             read = itemgetter(*[*self._rules, "network_", *{"classes_"} & vars(self).keys()])
             transaction.visible._stream = _Stream(  # noqa: SLF001 - the estimator behind this draft
-                read, read(vars(self)), data.X.shape, self._y_reader(), coding, repeat
+                read, read(vars(self)), shape, self._y_reader(), coding, repeat
             )
 
-    def _repeat(self, stream: _Stream, data: LocalDataset) -> None:
+    def _repeat(self, stream: _Stream, data: LocalDataset, table: Array) -> None:
         """`partial_fit`, where only the rows have changed since the last one."""
         repeat, monitor = stream.repeat, self._carried_monitor()
         data.read_y(stream.read_y)
-        examples = data.examples(self._table(data.X), stream.coding, repeat.dtype)
+        examples = data.examples(table, stream.coding, repeat.dtype)
         (total, rows), objective = self._weight_seen, repeat.objective
-        total, rows = total + examples.total_weight, rows + stream.shape[0]
+        total, rows = total + examples.total_weight, rows + len(table)
         if total / rows != objective.mean_weight:
             objective = objective._replace(mean_weight=mean_weight(total, rows))
 
         def report(loss: float) -> Call:
             monitor.judge(1, loss, None)
-            attributes = monitor.attributes(1, loss, stream.shape[0], None)
+            attributes = monitor.attributes(1, loss, len(table), None)
             attributes["_weight_seen"] = total, rows
             return self.__dict__.update, attributes
 
@@ -361,7 +325,7 @@ class MLP(Estimator):
             network,
             dtype,
             examples,
-            *self._objective_and_solver(loss, examples.row_count),
+            *objective_and_solver(self, loss, examples.row_count),
             1 if incremental else self.max_iter,
             data.trainer,
             validation=score,
@@ -482,38 +446,3 @@ class MLP(Estimator):
             total, rows = total + self._weight_seen[0], rows + self._weight_seen[1]
         self._weight_seen = (total, rows) if incremental else (0.0, 0)
         return mean_weight(total, rows)
-
-    def _objective_and_solver(self, loss: Objective, rows: int) -> tuple[Objective, Solver]:
-        method = catalog.SOLVERS[self.solver]
-        batch_size = _AUTO_BATCH if self.batch_size == "auto" else int(self.batch_size)
-        if batch_size > rows and self.batch_size != "auto" and not method.whole_set:
-            warnings.warn(
-                f"Got `batch_size` {batch_size}, larger than the sample size, {rows}. It is going "
-                f"to be clipped.",
-                stacklevel=7,
-            )
-        # As in scikit-learn, a solver ignores the constants of the others.
-        objective, solver = Options(
-            self.solver,
-            self.learning_rate_init,
-            batch_size,
-            self.shuffle,
-            self.momentum if self.solver == "sgd" else 0.0,
-            (self.beta_1, self.beta_2) if method.betas else BETAS,
-            self.weight_decay,
-            self.learning_rate,
-            self.warmup,
-            self.clip_norm,
-            self.average,
-            self.dropout,
-            getattr(self, "label_smoothing", 0.0),
-            self.epsilon,
-            self.nesterovs_momentum,
-        ).apply(loss)
-        if self.solver == "bfgs":
-            solver = solver._replace(loss_tolerance=self.tol)
-        elif self.solver == "lbfgs":
-            solver = solver._replace(
-                gradient_tolerance=self.tol, loss_tolerance=_LBFGS_LOSS_TOLERANCE
-            )
-        return objective, solver._replace(max_evaluations=self.max_fun)

@@ -277,8 +277,9 @@ class Layers(records.Record):
 
     def refuse_non_finite(self, dtype: np.dtype) -> None:
         """Raise a `ValueError` that names the first parameter that is not finite, if any."""
-        for name, arrays in self.grouped(self.arrays_as(dtype)).items():
-            for number, array in enumerate(arrays):
+        for name in GROUPS:
+            for number, values in enumerate(getattr(self, name)):
+                array = as_numbers(values, name)
                 refuse_non_finite(array.reshape(-1, array.shape[-1]), f"{name}[{number}]", dtype)
 
     def count_threads(self) -> int:
