@@ -39,6 +39,12 @@ def mlp(library, kind="multiclass", **parameters):
     return (library.MLPRegressor if regresses else library.MLPClassifier)(**defaults | parameters)
 
 
+def unaligned(array):
+    copy = np.zeros(array.nbytes + 1, np.uint8)[1:].view(array.dtype).reshape(array.shape)
+    copy[:] = array
+    return copy
+
+
 def weights_of(model):
     if hasattr(model, "networks_"):
         return np.concatenate([weights_of(network) for network in model.networks_])

@@ -12,7 +12,7 @@ import pytest
 import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import assert_same_model, mlp, pl, weights_of
+from samples import assert_same_model, mlp, pl, unaligned, weights_of
 from sklearn.base import clone
 
 import bpfast
@@ -20,12 +20,6 @@ from bpfast.data import arrays
 
 X = np.random.RandomState(0).randint(2, size=(60, 5)).astype(float)
 y = np.arange(60) % 2
-
-
-def unaligned(array):
-    copy = np.zeros(array.nbytes + 1, np.uint8)[1:].view(array.dtype).reshape(array.shape)
-    copy[:] = array
-    return copy
 
 
 def read_only(array):

@@ -185,6 +185,8 @@ def _check(record: type[Record], fields: Fields, where: str) -> None:
 
 
 def _built(value: Any, version: int, checks: bool) -> Any:
+    if isinstance(value, np.ndarray) and not value.flags.aligned:
+        return value.copy()  # a view into a larger message, as Dask unpickles them
     if not isinstance(value, Node):
         return value
     fields = _mapped(value.fields, lambda inner: _built(inner, version, checks))

@@ -5,6 +5,8 @@ from functools import lru_cache
 from time import perf_counter
 from typing import TYPE_CHECKING, NamedTuple, Self
 
+import numpy as np
+
 from bpfast import engine
 from bpfast.data.arrays import Array
 from bpfast.engine import Objective, Plan, Update
@@ -56,6 +58,14 @@ def _plan_alone(
         rounds=False,
     )
     return plan, row_work, threads
+
+
+def _aligned(objective: Objective) -> Objective:
+    """Its arrays may have come from another process, as views into a larger message."""
+    for name in ("unit_means", "output_weights"):
+        if (array := getattr(objective, name)) is not None:
+            objective = objective._replace(**{name: np.require(array, requirements="A")})
+    return objective
 
 
 class Sweep:
@@ -122,7 +132,7 @@ class Sweep:
 
     def configure(self, objective: Objective, update: Update | None) -> None:
         if objective is not self._objective or update is not self._update:
-            self.workspace.configure(objective, update)
+            self.workspace.configure(_aligned(objective), update)
             self._objective, self._update = objective, update
 
     def set_update(self, update: Update) -> None:

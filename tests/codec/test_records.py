@@ -144,3 +144,15 @@ def test_weights_assigned_in_any_form_are_stored(stored):
     model.coefs_, model.intercepts_ = net.weights, net.biases
     for each in (net, model):
         np.testing.assert_array_equal(stored(each).predict([[1, 1]]), each.predict([[1, 1]]))
+
+
+@pytest.mark.parametrize("memory", [bytes, bytearray])
+@pytest.mark.parametrize("kind", zoo.MODELS)
+def test_a_model_whose_arrays_arrive_unaligned_predicts_and_resumes(kind, memory):
+    model, buffers = zoo.MODELS[kind](), []
+    # So Dask sends arrays: they are then views into one message, at any offset.
+    data = pickle.dumps(model, 5, buffer_callback=buffers.append)
+    views = [memoryview(memory(b"." + buffer.raw()))[1:] for buffer in buffers]
+    arrived = pickle.loads(data, buffers=views)
+    np.testing.assert_array_equal(zoo.outputs(arrived), zoo.outputs(model))
+    assert_same_model(zoo.train_on(arrived), zoo.train_on(model))
