@@ -17,7 +17,9 @@ print("-L{LIBDIR} -Wl,-rpath,{LIBDIR} -lpython{LDVERSION}".format(**sysconfig.ge
     clang++ -fsanitize="$sanitizers" -x c main.c -Wl,--no-as-needed "${libraries[@]}" -o python
     PYTHONPATH=$PWD:$("$PYTHON" -c 'import site; print(*site.getsitepackages(), sep=":")') \
         PYTHONHOME=$("$PYTHON" -c 'import sys; print(sys.base_prefix)') \
-        setarch -R ./python -m pytest -q --capture=sys -p no:cacheprovider "$@"
+        setarch -R ./python -m pytest -q --capture=sys -p no:cacheprovider "$@" 2>&1 | tee tests.log
+    # A report in a Dask worker fails no test, because Dask runs the task again elsewhere.
+    if grep "SUMMARY: .*Sanitizer" tests.log; then exit 1; fi
 }
 
 # Python never frees all that it has, and a refused allocation is a result that tests ask for.

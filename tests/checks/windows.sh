@@ -12,7 +12,8 @@ export WINEDLLOVERRIDES="mscoree,mshtml=;winedbg.exe=d;ucrtbase=n,b"
 windows_python() {
     # A program that starts while wine's last server is ending can fail without a word.
     wineserver --wait
-    env -u PYTHONPATH wine "$home/python.exe" "$@" < /dev/null 2>&1 | cat
+    # Without cached bytecode, each new process would take half a minute over its imports.
+    env -u PYTHONPATH -u PYTHONDONTWRITEBYTECODE wine "$home/python.exe" "$@" < /dev/null 2>&1 | cat
 }
 
 # Takes a folder, and what to install there. pip reads markers as Linux would, and so leaves out

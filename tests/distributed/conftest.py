@@ -1,3 +1,4 @@
+import dask
 import pytest
 from distributed import Client, LocalCluster
 
@@ -8,6 +9,8 @@ from bpfast.distributed import layout, rounds
 def client():
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 60}
     with (
+        # By default, Dask gives up on a killed worker that takes over 15 s to start again.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "5 minutes"}),
         LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
         Client(cluster) as client,
     ):
