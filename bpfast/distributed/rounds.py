@@ -69,7 +69,9 @@ class RoundTrainer:
     @property
     def store(self) -> Callable[[list[Array]], None]:
         point, mean = self._state.point, self._state.mean
-        return partial(copy_arrays, unflatten(point if mean is None else mean, self._graph))
+        # What came straight from a worker need not be aligned.
+        flat = np.require(point if mean is None else mean, requirements="A")
+        return partial(copy_arrays, unflatten(flat, self._graph))
 
     def set_update(self, update: Update) -> None:
         self._update = update

@@ -66,6 +66,15 @@ def test_a_killed_worker_does_not_change_the_result(client, layouts, solver):
     assert set(client.run(os.getpid).values()) != before
 
 
+@pytest.mark.parametrize("options", [{"solver": "lbfgs"}, {}, {"average": 0.9}])
+def test_a_client_may_take_results_directly_from_the_workers(client, layouts, monkeypatch, options):
+    # Arrays then arrive as views into a message, at any offset.
+    usual, direct = (mlp(bpfast, max_iter=2, batch_size=20, **options) for _ in range(2))
+    fitted(usual)
+    monkeypatch.setattr(client, "direct_to_workers", True)
+    assert_same_model(fitted(direct), usual)
+
+
 def test_a_callback_can_stop_the_fit(client):
     assert fitted(mlp(bpfast).set_callbacks(AfterTwoEpochs(lambda: True))).n_iter_ == 2
 
